@@ -1,0 +1,241 @@
+"""Admin routes that change something. Each docstring is the route's summary in the OpenAPI description."""
+
+import time
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from airlock.admin import balances
+from airlock.admin.balances import Balances
+from airlock.admin.context import Context, missing
+from airlock.admin.reads import Result, Scope, describe_key
+from airlock.admin.routing import Input, route
+from airlock.config.limits import duration
+from airlock.config.schema import ClientSettings, Name, Timeout
+from airlock.errors import InvalidRequest
+from airlock.gateway import keyring
+from airlock.money import MAX_CHARGE_USD, MAX_LIMIT_USD, to_nanos, to_usd
+from airlock.rules import breaker, budgets, settlement
+from airlock.rules.book import Book
+from airlock.rules.calls import Outcome, Verdict
+from airlock.rules.periods import SECOND
+from airlock.rules.policy import Meter
+from airlock.rules.records import Conduct
+from airlock.rules.threat import conduct_key
+
+
+class Clearing(Input):
+    mode: Literal["probe", "force"] = "probe"
+
+
+class Quarantine(Input):
+    cooldown_seconds: Timeout = 300
+
+
+class TopUp(Input):
+    scope: Scope
+    usd: Annotated[float, Meta(gt=0, le=MAX_LIMIT_USD)]
+    id: Name | None = None
+    team: Name | None = None  # for a pipeline or task whose id is ambiguous
+    pipeline: Name | None = None
+
+
+class Stop(Input):
+    team: Name | None = None
+
+
+class Correction(Input):
+    usd: Annotated[float, Meta(ge=0, le=MAX_CHARGE_USD)]
+
+
+class NewKey(ClientSettings, frozen=True):
+    expires_at: datetime | None = None
+    expires_in_seconds: Annotated[float, Meta(gt=0, le=100 * 366 * 86400)] | None = None
+
+
+async def _known_client(context: Context, name: str) -> str:
+    identity, clients = context.client_id(name), await context.clients()
+    if all(client.id != identity for client in clients):
+        raise missing("client", name, [client.name for client in clients])
+    return identity
+
+
+@route("POST", "/providers/{provider}/clear-quarantine")
+async def clear_provider(context: Context, provider: str, given: Clearing) -> Result:
+    """Clear a provider and its quarantined clients. `probe` lets one call decide; `force` lifts it outright."""
+    return await _clear(context, provider, None, given.mode)
+
+
+@route("POST", "/clients/{client}/providers/{provider}/clear-quarantine")
+async def clear_pair(context: Context, client: str, provider: str, given: Clearing) -> Result:
+    """Clear one client's quarantine at a provider."""
+    return await _clear(context, provider, await _known_client(context, client), given.mode)
+
+
+async def _clear(context: Context, provider: str, client: str | None, mode: str) -> Result:
+    context.provider(provider)
+    return await context.change(
+        "clear_quarantine",
+        lambda book, now: breaker.clear(book, provider, client, mode == "probe", now),
+        provider=provider,
+        client=client,
+        mode=mode,
+    )
+
+
+@route("POST", "/providers/{provider}/quarantine")
+async def quarantine(context: Context, provider: str, given: Quarantine) -> Result:
+    """Block every client from a provider."""
+    context.provider(provider)
+    return await context.change(
+        "quarantine",
+        lambda book, now: breaker.quarantine(book, provider, duration(given.cooldown_seconds), now),
+        provider=provider,
+        cooldown_seconds=given.cooldown_seconds,
+    )
+
+
+@route("POST", "/clients/{client}/clear-backoff")
+async def clear_backoff(context: Context, client: str) -> Result:
+    """Lift a client's threat backoff and forget its offences."""
+    identity = context.client_id(client)
+    if not await context.engine.ask(lambda book, now: book.records[conduct_key(identity)] != Conduct()):
+        await _known_client(context, client)
+    return await context.change(
+        "clear_backoff", lambda book, now: book.put(conduct_key(identity), Conduct()), client=identity
+    )
+
+
+@route("POST", "/models/{model}/reset-circuit")
+async def reset_circuit(context: Context, model: str) -> Result:
+    """Close a model's circuit, by the name that clients use or the provider's."""
+    routes = context.routes
+    found = {(d.listing.provider, d.model) for d in routes.in_use() if model in (d.model, d.listing.name)}
+
+    def apply(book: Book, now: int) -> None:
+        tripped = {(p, model) for p in routes.calendars if model in book.records[breaker.standing_key(p)].circuits}
+        if not found | tripped:
+            raise missing("model", model, routes.names())
+        for provider, name in found | tripped:
+            breaker.reset_circuit(book, provider, name, now)
+
+    return await context.change("reset_circuit", apply, model=model)
+
+
+def _one_run(view: Balances, book: Book, scope: str, name: str, team: str | None, pipeline: str | None = None) -> Meter:
+    meters = view.runs(book, scope, name, 10_000)
+    meters = [m for m in meters if team in (None, m.key.split("\t")[-1]) and pipeline in (None, m.key.split("\t")[2])]
+    if len(meters) > 1:
+        teams = sorted({meter.key.split("\t")[-1] for meter in meters})
+        choice = (
+            f"teams {', '.join(teams[:10])}: name the team"
+            if len(teams) > 1
+            else "several pipelines: name the pipeline"
+        )
+        raise InvalidRequest(f"The {scope} id '{name}' is in use in {choice}.", "ambiguous_id")
+    if meters:
+        return meters[0]
+    if team and scope == "pipeline":  # a run that has not made its first call yet
+        return view.run_meter(budgets.pipeline_key(team, name))
+    raise missing(scope, name)
+
+
+@route("POST", "/budgets/top-up")
+async def top_up(context: Context, given: TopUp) -> Result:
+    """Raise one budget until it resets."""
+    if given.id is None and given.scope != "system":
+        raise InvalidRequest(f"A top-up of a {given.scope} needs its id.", "invalid_value")
+    view, name = context.balances(), "system" if given.scope == "system" else given.id or ""
+    name = context.client_id(name) if given.scope == "client" else name
+
+    def apply(book: Book, now: int) -> dict[str, Any]:
+        if given.scope in ("pipeline", "task"):
+            meter = _one_run(view, book, given.scope, name, given.team, given.pipeline)
+        else:
+            meters = {meter.id: meter for meter in view.standing(book, now, given.scope)}
+            if name not in meters:
+                raise missing(given.scope, name, list(meters))
+            meter = meters[name]
+        account = book.records[meter.key]
+        if account.stopped or budgets.limit_of(meter.limit, account) is None:
+            why = "was stopped" if account.stopped else "has no limit"
+            raise InvalidRequest(
+                f"The {given.scope} '{name}' {why}, so a top-up would change nothing.", "invalid_value"
+            )
+        budgets.top_up(book, meter.key, to_nanos(given.usd))
+        return {"budget": balances.row(meter, account)}
+
+    return await context.change("top_up", apply, scope=given.scope, id=name, usd=given.usd)
+
+
+@route("POST", "/pipelines/{pipeline}/stop")
+async def stop(context: Context, pipeline: str, given: Stop) -> Result:
+    """Refuse a run's further calls. Calls in flight finish."""
+    view = context.balances()
+
+    def apply(book: Book, now: int) -> dict[str, Any]:
+        meter = _one_run(view, book, "pipeline", pipeline, given.team)
+        budgets.stop(book, meter.key)
+        return {"team": meter.key.split("\t")[-1]}
+
+    return await context.change("stop_pipeline", apply, pipeline=pipeline)
+
+
+@route("POST", "/calls/{call}/correct")
+async def correct(context: Context, call: str, given: Correction) -> Result:
+    """Replace an estimate with what the provider billed, by a new ledger entry."""
+
+    def apply(book: Book, now: int) -> dict[str, Any]:
+        estimate = settlement.correct(book, call, Outcome(Verdict.UNKNOWN, to_nanos(given.usd)))
+        if estimate is None:
+            raise missing("uncorrected estimate for call", call)
+        return {"estimate_usd": to_usd(estimate)}
+
+    return await context.change("correct_estimate", apply, call=call, usd=given.usd)
+
+
+@route("POST", "/keys")
+async def make_key(context: Context, given: NewKey) -> Result:
+    """Make a key. The answer's `key` is shown this once; only its hash is kept."""
+    gateway, expires_at = context.gateway, None
+    if given.expires_at:
+        expires_at = int(given.expires_at.replace(tzinfo=given.expires_at.tzinfo or UTC).timestamp() * SECOND)
+    elif given.expires_in_seconds:
+        expires_at = time.time_ns() + duration(given.expires_in_seconds)
+    settings = ClientSettings(**{name: getattr(given, name) for name in ClientSettings.__struct_fields__})
+    secret, key = keyring.new_key(settings, expires_at)
+    await gateway.keyring.refresh()
+
+    def apply(book: Book, now: int) -> None:
+        newer = [msgspec.convert(body, keyring.StoredKey) for _, body in gateway.keyring.news(book, now)]
+        for name in filter(None, (key.id, given.name)):
+            holder = gateway.keyring.keys.get(gateway.keyring.named(name) or b"")
+            holders = [one for one in (holder, *newer) if one and name in (one.id, one.settings.name)]
+            if name in gateway.setup.callers.by_name or (holders and keyring.is_valid(holders[-1])):
+                raise InvalidRequest(f"There is already a client '{name}'. Choose another name.", "invalid_value")
+        keyring.append(book, key)
+
+    record = await context.change("make_key", apply, **describe_key(key))
+    await gateway.keyring.refresh()
+    return record | {"key": secret}
+
+
+@route("DELETE", "/keys/{key}")
+async def revoke_key(context: Context, key: str) -> Result:
+    """Revoke a key, by id or name. Every worker refuses it within a second."""
+    ring = context.gateway.keyring
+    await ring.refresh()
+    if (stored := ring.keys.get(ring.named(key) or b"")) is None:
+        if key in context.gateway.setup.callers.by_name:
+            raise InvalidRequest(f"'{key}' is in the config file. Remove it there and reload.", "invalid_value")
+        raise missing("key", key)
+    record = await context.change(
+        "revoke_key",
+        lambda book, now: keyring.append(book, msgspec.structs.replace(stored, revoked_at=stored.revoked_at or now)),
+        id=stored.id,
+        name=stored.settings.name,
+    )
+    await ring.refresh()
+    return record

@@ -1,0 +1,86 @@
+"""Budgets as the operator sees them, from the same accounts and the same arithmetic as admission."""
+
+from typing import Any
+
+from airlock.config.limits import nanos
+from airlock.gateway.identity import Identities
+from airlock.money import to_usd
+from airlock.rules import budgets
+from airlock.rules.book import Book
+from airlock.rules.calls import Run
+from airlock.rules.periods import iso
+from airlock.rules.policy import Budget, Calendar, Client, Meter
+from airlock.rules.records import Account
+
+MOST_DISCOVERED = 1000
+
+Row = dict[str, Any]
+
+
+def row(meter: Meter, account: Account) -> Row:
+    limit = budgets.limit_of(meter.limit, account)
+    result = {
+        "scope": meter.scope,
+        "id": meter.id,
+        "limit_usd": None if limit is None else to_usd(limit),
+        "spent_usd": to_usd(account.spent),
+        "held_usd": to_usd(account.held),
+        "overrun_usd": to_usd(account.overrun),
+        "topped_up_usd": to_usd(account.topped_up),
+        "resets_at": iso(meter.resets_at) if meter.resets_at else None,
+    }
+    if meter.scope in ("pipeline", "task"):
+        parts = meter.key.split("\t")
+        result |= {"team": parts[-1], "stopped": account.stopped}
+        result |= {"pipeline": parts[2]} if meter.scope == "task" else {}
+    return result
+
+
+def rows(book: Book, meters: list[Meter]) -> list[Row]:
+    book.fetch([meter.key for meter in meters if meter.key not in book.records])
+    return [row(meter, book.records[meter.key]) for meter in meters]
+
+
+class Balances:
+    """Built on the event loop, and read on the engine's thread."""
+
+    def __init__(self, identities: Identities, providers: dict[str, Calendar]) -> None:
+        self._callers, self._providers = identities.callers, providers
+        self._clients = {client.id: client for client in identities.known()}
+
+    def standing(self, book: Book, now: int, scope: str = "", name: str = "") -> list[Meter]:
+        """The budgets that reset: those configured, and any others that have been used in this period."""
+        callers = self._callers
+        found: list[Meter] = [*Calendar(callers.system).at(now)] if scope in ("", "system") else []
+        if scope in ("", "team"):
+            teams = {*callers.settings.budgets.teams, *(client.team for client in self._clients.values())}
+            teams |= self._used(book, now, callers.team_budget("")) | ({name} if scope and name else set())
+            found += [Calendar(callers.team_budget(team)).at(now)[0] for team in sorted(teams or {"default"})]
+        if scope in ("", "provider"):
+            found += dict.fromkeys(meter for calendar in self._providers.values() for meter in calendar.at(now))
+        if scope in ("", "client"):
+            period = callers.team_budget("").period
+            others = self._used(book, now, Budget("client", "", None, period)) - self._clients.keys()
+            found += [client.calendar.at(now)[0] for client in self._clients.values()]
+            found += [Calendar(Budget("client", other, None, period)).at(now)[0] for other in sorted(others)]
+        return [meter for meter in found if not name or meter.id == name]
+
+    def _used(self, book: Book, now: int, blank: Budget) -> set[str]:
+        prefix = Calendar(blank).at(now)[0].key
+        return {key.removeprefix(prefix) for key, _ in book.scan(prefix, MOST_DISCOVERED)}
+
+    def runs(self, book: Book, scope: str, name: str = "", limit: int = 100, after: str = "") -> list[Meter]:
+        """Pipelines or tasks. An id may be in use in several teams."""
+        prefix = f"{scope}\t{name}\t" if name else f"{scope}\t"
+        return [self.run_meter(key) for key, _ in book.scan(prefix, limit, after)]
+
+    def run_meter(self, key: str) -> Meter:
+        scope, name, *_, team = key.split("\t")
+        setting = f"per_{scope}_max_usd"
+        limit = nanos(getattr(self._callers.team(team), setting), getattr(self._callers.settings.budgets, setting))
+        return Meter(key, scope, name, limit)
+
+    def own(self, client: Client, run: Run, now: int) -> list[Meter]:
+        """What a caller may see: the budgets that its calls count against."""
+        providers = dict.fromkeys(m for c in self._providers.values() for m in c.at(now) if m.limit is not None)
+        return [*map(self.run_meter, budgets.run_keys(client.team, run)), *client.calendar.at(now), *providers]

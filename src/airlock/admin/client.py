@@ -1,0 +1,81 @@
+"""The admin API from outside, for the command line and the console. On a gateway's own host it needs no set-up."""
+
+import contextlib
+import http.client
+import json
+import os
+import ssl
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+from airlock.config.environment import DEFAULT_HOST, DEFAULT_PORT, config_path, state_dir, with_dotenv
+from airlock.config.state import ADDRESS_FILE, TOKEN_FILE
+from airlock.errors import AirlockError
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class GatewayAway(AirlockError):
+    pass
+
+
+class AdminClient:
+    def __init__(self, url: str | None = None, timeout: float = 10) -> None:
+        self._named, self._timeout = url, timeout
+        self._locate()
+
+    def _locate(self) -> None:
+        environment = with_dotenv(config_path(None, os.environ).parent, os.environ, strict=False)
+        folder, announced, token = state_dir(environment), {}, ""
+        with contextlib.suppress(OSError, ValueError):
+            token = (folder / TOKEN_FILE).read_text().strip()
+            announced = json.loads((folder / ADDRESS_FILE).read_text())
+        scheme = "https" if "AIRLOCK_SSL_CERTFILE" in environment else "http"
+        host = environment.get("AIRLOCK_HOST", DEFAULT_HOST).replace("0.0.0.0", DEFAULT_HOST)
+        usual = f"{scheme}://{host}:{environment.get('AIRLOCK_PORT', DEFAULT_PORT)}"
+        url = self._named or environment.get("AIRLOCK_URL") or announced.get("url") or usual
+        self.url: str = (url if "://" in url else f"http://{url}").rstrip("/")
+        own = self.url == announced.get("url")
+        local_token = token if own or urlsplit(self.url).hostname in _LOOPBACK else ""  # never sent to another host
+        master = environment.get("AIRLOCK_ADMIN_TOKEN") or environment.get("AIRLOCK_MASTER_KEY", "")
+        self._credential = (local_token or master) if own else (master or local_token)
+        self._certificate = announced.get("certificate") if own else None
+
+    def _connect(self) -> http.client.HTTPConnection:
+        parts = urlsplit(self.url)
+        if parts.scheme != "https":
+            return http.client.HTTPConnection(parts.netloc, timeout=self._timeout)
+        context = ssl.create_default_context(cafile=self._certificate)
+        if self._certificate:  # the very certificate that the gateway serves, whose name is not 127.0.0.1
+            context.check_hostname = False
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        return http.client.HTTPSConnection(parts.netloc, timeout=self._timeout, context=context)
+
+    def call(self, method: str, *path: str, **values: Any) -> Any:
+        """Values that are not None become the query of a GET, or the body."""
+        given = {name: value for name, value in values.items() if value is not None}
+        target = f"{urlsplit(self.url).path}/airlock/admin/" + "/".join(quote(part, "") for part in path)
+        target, body = (f"{target}?{urlencode(given)}", None) if method == "GET" else (target, json.dumps(given))
+        try:
+            with contextlib.closing(self._connect()) as connection:
+                connection.request(method, target, body, {"Authorization": f"Bearer {self._credential}"})
+                response = connection.getresponse()
+                answer = json.loads(response.read())
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            url = self.url
+            self._locate()  # it may come back on another port
+            raise GatewayAway(f"no Airlock answers at {url} ({error}). Start one, or pass --url.") from None
+        if response.status != 200:
+            advice = " Set AIRLOCK_MASTER_KEY or AIRLOCK_ADMIN_TOKEN." if response.status == 401 else ""
+            raise AirlockError(str(answer.get("error", {}).get("message", response.status)) + advice)
+        return answer
+
+    def pages(self, name: str, **values: Any) -> Iterator[Any]:
+        """Every item of a paged list."""
+        after = None
+        while True:
+            page = self.call("GET", name, limit=10_000, after=after, **values)
+            yield from page[name]
+            if not (after := page["next"]):
+                return

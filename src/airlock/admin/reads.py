@@ -1,0 +1,171 @@
+"""Admin routes that change nothing. Each docstring is the route's summary in the OpenAPI description."""
+
+from functools import partial
+from importlib.metadata import version
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from airlock.admin import balances, routing, spend, views
+from airlock.admin.context import AUDIT, Context
+from airlock.admin.routing import Input, route
+from airlock.gateway.keyring import StoredKey, is_valid
+from airlock.gateway.telemetry import REFUSALS_KEY
+from airlock.money import to_usd
+from airlock.rules.book import Book
+from airlock.rules.periods import iso
+
+Result = dict[str, Any]
+Scope = Literal["task", "pipeline", "client", "team", "provider", "system"]
+
+
+class Page(Input):
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 1000
+    after: Annotated[str, Meta(description="The `next` of the page before")] = ""
+
+    def offset(self) -> int:
+        return int(self.after) if self.after.isdecimal() and len(self.after) < 12 else 0
+
+    def of(self, name: str, items: list[Any]) -> Result:
+        end = self.offset() + self.limit
+        return {name: items[self.offset() : end], "next": str(end) if end < len(items) else None}
+
+    def scan(self, book: Book, prefix: str) -> tuple[list[Any], str | None]:
+        found = book.scan(prefix, self.limit, prefix + self.after)
+        return [record for _, record in found], found[-1][0].removeprefix(prefix) if len(found) == self.limit else None
+
+
+class BudgetQuery(Page):
+    scope: Scope | None = None
+    id: str = ""
+    team: str | None = None
+
+
+class SpendQuery(Page):
+    by: str = "team"
+    since: str | None = None
+    until: str | None = None
+    team: str | None = None
+
+
+@route("GET", "/budgets")
+async def budgets(context: Context, given: BudgetQuery) -> Result:
+    """Limit, spent and held for each budget. Without a scope: all that reset, and the first pipelines."""
+    view, scope = context.balances(), given.scope or ""
+    name = context.client_id(given.id) if scope == "client" and given.id else given.id
+
+    def read(book: Book, now: int) -> Result:
+        meters = view.standing(book, now, scope, name) if scope not in ("task", "pipeline") else []
+        for kind in ("pipeline", "task"):
+            if scope == kind or (not scope and (name or kind == "pipeline")):
+                meters += view.runs(book, kind, name, given.offset() + given.limit + 1 if scope else 100)
+        if given.team:
+            meters = [m for m in meters if m.scope not in ("task", "pipeline") or m.key.endswith("\t" + given.team)]
+        page = given.of("budgets", meters)
+        return page | {"budgets": balances.rows(book, page["budgets"])}
+
+    return await context.engine.ask(read)
+
+
+@route("GET", "/providers")
+async def providers(context: Context) -> Result:
+    """Each provider's quarantine, its quarantined clients and its spend in the current period."""
+    return {"providers": await context.engine.ask(partial(views.providers, context.routes))}
+
+
+@route("GET", "/circuits")
+async def circuits(context: Context, given: Page) -> Result:
+    """Each model's circuit breaker."""
+    return given.of("circuits", await context.engine.ask(partial(views.circuits, context.routes)))
+
+
+@route("GET", "/clients")
+async def clients(context: Context, given: Page) -> Result:
+    """Each client's spend today, threat backoff and quarantines."""
+    page = given.of("clients", await context.clients())
+    return page | {"clients": await context.engine.ask(partial(views.clients, context.routes, page["clients"]))}
+
+
+@route("GET", "/limits")
+async def limits(context: Context, given: Page) -> Result:
+    """Rate limits as configured, as learned and in force, with calls in flight and queued."""
+    await context.gateway.telemetry.publish(context.engine)
+    gates = [gate for deployment in context.routes.in_use() for gate in deployment.target.gates]
+    gates += [gate for client in context.gateway.identities.known() for gate in client.gates]
+    page = given.of("limits", list({gate.key: gate for gate in gates}.values()))
+
+    def read(book: Book, now: int) -> Result:
+        return page | {"limits": views.limits(page["limits"], book, now), "queued": views.queues(book, now)[1]}
+
+    return await context.engine.ask(read)
+
+
+@route("GET", "/holds")
+async def holds(context: Context, given: Page) -> Result:
+    """Calls in flight."""
+
+    def read(book: Book, now: int) -> Result:
+        found, after = given.scan(book, "hold\t")
+        return {"holds": [views.hold(hold, now) for hold in found], "next": after}
+
+    return await context.engine.ask(read)
+
+
+@route("GET", "/estimates")
+async def estimates(context: Context, given: Page) -> Result:
+    """Calls that reported no usage and were charged their hold. Each can be corrected once."""
+
+    def read(book: Book, now: int) -> Result:
+        found, after = given.scan(book, "estimate\t")
+        return {"estimates": [views.hold(e.hold, now) | {"usd": to_usd(e.nanos)} for e in found], "next": after}
+
+    return await context.engine.ask(read)
+
+
+@route("GET", "/audit")
+async def audit(context: Context, given: Page) -> Result:
+    """Every change made through this API, newest first."""
+    found, after = await context.engine.ask(lambda book, now: given.scan(book, AUDIT))
+    return {"audit": [note.body for note in found], "next": after}
+
+
+@route("GET", "/refusals")
+async def refusals(context: Context) -> Result:
+    """The most recent refusals, newest first."""
+    await context.gateway.telemetry.publish(context.engine)
+    return {"refusals": await context.engine.ask(lambda book, now: book.records[REFUSALS_KEY].body.get("recent", []))}
+
+
+@route("GET", "/spend")
+async def spending(context: Context, given: SpendQuery) -> Result:
+    """Spend by team, client, provider, model, pipeline, task or day; by default for this month."""
+    zone = context.gateway.setup.callers.zone
+    query = spend.plan(zone, given.by, given.since, given.until, given.team, given.limit, given.offset())
+    return await context.engine.report(partial(spend.report, query))
+
+
+@route("GET", "/verify")
+async def verify(context: Context) -> Result:
+    """Replay the ledger against every balance."""
+    return await context.engine.report(spend.verification)
+
+
+def describe_key(key: StoredKey) -> Result:
+    settings = {name: getattr(key.settings, name) for name in key.settings.__struct_fields__}
+    times = {name: (at := getattr(key, name)) and iso(at) for name in ("created_at", "expires_at", "revoked_at")}
+    state = "active" if is_valid(key) else "revoked" if key.revoked_at else "expired"
+    return {"id": key.id, "state": state, **settings, **times}
+
+
+@route("GET", "/keys")
+async def keys(context: Context, given: Page) -> Result:
+    """The keys that were made through this API."""
+    await context.gateway.keyring.refresh()
+    page = given.of("keys", list(context.gateway.keyring.keys.values()))
+    return page | {"keys": list(map(describe_key, page["keys"]))}
+
+
+@route("GET", "/openapi.json")
+async def openapi(context: Context) -> Result:
+    """This description."""
+    return routing.openapi(version("airlock-limits"))

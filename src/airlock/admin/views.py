@@ -1,0 +1,127 @@
+"""Live state, read from the records on the engine's thread."""
+
+from collections import Counter
+from typing import Any
+
+from airlock.config.routes import Routes
+from airlock.gateway.telemetry import QUEUE_NEWS_LASTS, QUEUES_KEY
+from airlock.money import to_usd
+from airlock.rules.book import Book
+from airlock.rules.breaker import remaining, standing_key
+from airlock.rules.pacing import Limits
+from airlock.rules.periods import SECOND, iso, whole_seconds
+from airlock.rules.policy import Client, Gate
+from airlock.rules.records import Block, Hold, Standing
+from airlock.rules.threat import conduct_key
+
+Row = dict[str, Any]
+
+
+def seconds_left(duration: int) -> int:
+    return whole_seconds(duration) if duration > 0 else 0
+
+
+def _state(block: Block | None, now: int) -> Row:
+    left = remaining(block, now)
+    half_open = bool(block and block.half_open and not left)
+    active = block if left or half_open else None
+    return {
+        "quarantined": bool(left),
+        "cooldown_remaining": seconds_left(left),
+        "half_open": half_open,
+        "cause": active and str(active.cause),
+        "reason": active and active.reason,
+    }
+
+
+def _pairs(standing: Standing, now: int) -> dict[str, Row]:
+    states = {client: _state(pair.block, now) for client, pair in standing.pairs.items()}
+    return {client: state for client, state in states.items() if state["cause"]}
+
+
+def providers(routes: Routes, book: Book, now: int) -> dict[str, Row]:
+    found = {}
+    for name, calendar in routes.calendars.items():
+        standing: Standing = book.records[standing_key(name)]
+        pairs, meter = _pairs(standing, now), calendar.at(now)[0]
+        found[name] = _state(standing.block, now) | {
+            "last_reason": standing.last_reason or None,
+            "impacted_clients": [client for client, state in pairs.items() if state["quarantined"]],
+            "pairs": pairs,
+            "spend_usd": to_usd(book.records[meter.key].spent),
+        }
+    return found
+
+
+def circuits(routes: Routes, book: Book, now: int) -> list[Row]:
+    """Each model's breaker."""
+    found = []
+    for name in routes.calendars:
+        known = book.records[standing_key(name)].circuits
+        for model in dict.fromkeys([*(d.model for d in routes.fixed if d.listing.provider == name), *known]):
+            circuit = known.get(model)
+            blocks = circuit.blocks if circuit else {}
+            found.append(
+                {"provider": name, "model": model, "consecutive_failures": len(circuit.failures) if circuit else 0}
+                | _state(blocks.get(""), now)
+                | {"clients": {who: _state(block, now) for who, block in blocks.items() if who}}
+            )
+    return found
+
+
+def clients(routes: Routes, known: list[Client], book: Book, now: int) -> list[Row]:
+    pairs = {name: _pairs(book.records[standing_key(name)], now) for name in routes.calendars}
+    keys = [key for client in known for key in (conduct_key(client.id), client.calendar.at(now)[0].key)]
+    book.fetch([key for key in keys if key not in book.records])
+    return [
+        {
+            "id": client.id,
+            "name": client.name,
+            "team": client.team,
+            "spend_usd": to_usd(book.records[client.calendar.at(now)[0].key].spent),
+            "backoff_remaining": seconds_left(book.records[conduct_key(client.id)].until - now),
+            "providers": {name: states[client.id] for name, states in pairs.items() if client.id in states},
+        }
+        for client in known
+    ]
+
+
+def queues(book: Book, now: int) -> tuple[Counter[str], int]:
+    """How many wait for each limit, and in all, over every process."""
+    fresh = [news for news in book.records[QUEUES_KEY].body.values() if news["at"] > now - QUEUE_NEWS_LASTS]
+    return sum((Counter(news["lines"]) for news in fresh), Counter[str]()), sum(news["total"] for news in fresh)
+
+
+def limits(gates: list[Gate], book: Book, now: int) -> list[Row]:
+    waiting, found = queues(book, now)[0], []
+    book.fetch([gate.key for gate in gates if gate.key not in book.records])
+    for gate in gates:
+        pace = book.records[gate.key]
+        effective = Limits(gate, pace, now)
+        tokens = {name: limit for name, limit, _, _ in effective.tokens}
+        found.append(
+            {
+                "scope": gate.scope,
+                "id": gate.id,
+                "rpm": effective.rpm or None,
+                **{name: tokens.get(name) for name in ("tpm", "itpm", "otpm")},
+                "max_parallel_requests": gate.parallel or None,
+                "configured": {n: getattr(gate, n) for n in ("rpm", "tpm", "itpm", "otpm") if getattr(gate, n)},
+                "learned": {name: room.limit for name, room in pace.learned.items() if room.limit},
+                "in_flight": pace.open,
+                "queued": waiting[gate.key],
+                "input_tokens_last_minute": pace.input,
+                "output_tokens_last_minute": pace.output,
+            }
+        )
+    return found
+
+
+def hold(record: Hold, now: int) -> Row:
+    return {
+        "id": record.call,
+        **{name: getattr(record, name) for name in ("team", "client", "pipeline", "task", "provider", "model")},
+        "held_usd": to_usd(record.nanos),
+        "admitted_at": iso(record.at),
+        "age_seconds": (now - record.at) // SECOND,
+    }

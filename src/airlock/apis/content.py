@@ -1,0 +1,95 @@
+"""Finds what makes a prompt cost more than its bytes: images, files, audio and cache marks."""
+
+import re
+from typing import Any
+
+from airlock.apis.body import ANY, Fields
+from airlock.pricing.demand import Demand
+
+_IMAGES = {"image", "image_url", "input_image", "computer_screenshot"}
+_AUDIO = {"input_audio"}
+_ELSEWHERE = {
+    **dict.fromkeys(("file", "input_file", "document", "document_url", "container_upload"), "a file"),
+    **dict.fromkeys(("video", "video_url", "input_video", "audio_url"), "audio or video"),
+    "item_reference": "stored history",
+}
+_BLOBS = ("inlineData", "inline_data")
+_LINKS = ("fileData", "file_data")
+_OPAQUE = {
+    "args",
+    "arguments",
+    "response",
+    "parameters",
+    "input_schema",
+    "tools",
+}  # the caller's own JSON, billed as text
+_MEDIA = {name.encode() for name in (*_IMAGES, *_AUDIO, *_ELSEWHERE, *_BLOBS, *_LINKS, "audio")}
+_NOTABLE = (b"cache_control", b"1h", b"12h", b"additional_tools", b"tool_reference")
+
+# Inside a JSON string a quote is escaped, so this finds only whole keys and values. It also finds a word with a letter
+# spelled as an escape, which could be any of them.
+_MARKS = re.compile(
+    rb'"(?=[a-z1\\])(' + b"|".join(sorted({*_MEDIA, *_NOTABLE})) + rb'|\w{0,24}+\\u00[3-7])(?:"|(?<=00[3-7]))'
+)
+
+
+def inspect(body: bytes, fields: Fields, prompts: tuple[str, ...]) -> tuple[Demand, frozenset[bytes] | set[bytes]]:
+    """One scan of the bytes settles most requests. The prompt is decoded only if it may hold media."""
+    demand = Demand(len(body))
+    marks = set(_MARKS.findall(body))
+    if not marks:
+        return demand, marks
+    if any(b"\\" in mark for mark in marks):
+        marks.update(_MEDIA, _NOTABLE)
+    demand.cache_marks = b"cache_control" in marks
+    demand.long_cache = b"1h" in marks or b"12h" in marks
+    if b"tool_reference" in marks:
+        demand.deferred_bytes = len(fields.get("tools", b""))
+    if not marks.isdisjoint(_MEDIA):
+        _walk([ANY(fields, name) for name in prompts], demand)
+    return demand, marks
+
+
+def _walk(stack: list[Any], demand: Demand) -> None:
+    while stack:
+        node = stack.pop()
+        if isinstance(node, list):
+            stack += [item for item in node if isinstance(item, dict | list)]
+        elif isinstance(node, dict) and not _media(node, demand):
+            tool_call = str(node.get("type")).endswith("tool_use")
+            stack += [v for k, v in node.items() if k not in _OPAQUE and not (tool_call and k == "input")]
+
+
+def _media(part: dict[str, Any], demand: Demand) -> bool:
+    kind = part.get("type")
+    kind = kind if isinstance(kind, str) else next((name for name in part if name in _IMAGES or name in _ELSEWHERE), "")
+    if blob := next((part[name] for name in (*_BLOBS, *_LINKS) if isinstance(part.get(name), dict)), None):
+        family = str(blob.get("mimeType") or blob.get("mime_type")).partition("/")[0]
+        inline = "data" in blob
+        kind = "image" if family == "image" else "input_audio" if family == "audio" and inline else "file"
+        if family == "text" and inline:
+            return True
+    elif part.get("role") == "assistant" and part.get("audio"):
+        demand.unbounded = "stored audio"
+
+    if kind in _IMAGES:
+        demand.images += 1
+        demand.text_bytes -= _inline_size(part)
+    elif kind in _AUDIO:
+        demand.audio = True  # audio has far more bytes than tokens
+    elif kind in _ELSEWHERE:
+        source = part.get("source")
+        if isinstance(source, dict) and source.get("type") in ("text", "content"):
+            return False
+        demand.unbounded = _ELSEWHERE[kind]
+        demand.text_bytes -= _inline_size(part)
+    else:
+        return False
+    return True
+
+
+def _inline_size(part: dict[str, Any]) -> int:
+    """The length of the one string that holds a part's data."""
+    places = [part, *(value for value in part.values() if isinstance(value, dict))]
+    values = (place.get(name) for place in places for name in ("data", "url", "image_url", "file_data"))
+    return max((len(value) for value in values if isinstance(value, str)), default=0)

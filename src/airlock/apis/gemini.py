@@ -1,0 +1,144 @@
+"""Gemini's generateContent. It accepts each field in two spellings, so both are read."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from airlock.apis import body, content
+from airlock.apis.base import DEFAULT_SEARCHES, Api, Reading, Tokens, lenient
+from airlock.apis.body import Field, Fields
+from airlock.pricing.demand import Demand, Usage
+from airlock.providers.table import Provider
+
+_CONFIG = ("generationConfig", "generation_config")
+_CLIENT_TOOLS = {"functionDeclarations", "function_declarations", "computerUse", "computer_use"}
+
+
+class _Share(Struct, rename="camel"):
+    modality: str | None = None
+    token_count: Tokens = None
+
+
+class _Usage(Struct, rename="camel"):
+    prompt_token_count: Tokens = None
+    tool_use_prompt_token_count: Tokens = None
+    cached_content_token_count: Tokens = None
+    candidates_token_count: Tokens = None
+    thoughts_token_count: Tokens = None
+    prompt_tokens_details: list[_Share] = []
+    cache_tokens_details: list[_Share] = []
+    candidates_tokens_details: list[_Share] = []
+    service_tier: str | None = None
+
+
+class _Grounding(Struct, rename="camel"):
+    web_search_queries: list[Any] = []
+
+
+class _Candidate(Struct, rename="camel"):
+    finish_reason: str | None = None
+    grounding_metadata: _Grounding | None = None
+
+
+class _Feedback(Struct, rename="camel"):
+    block_reason: str | None = None
+
+
+class _Answer(Struct, rename="camel"):
+    usage_metadata: _Usage | None = None
+    candidates: list[_Candidate] = []
+    prompt_feedback: _Feedback | None = None
+    model_version: str = ""
+    error: Any = None
+
+
+_TOOLS = Field[list[Fields] | Fields](list[Fields] | Fields, "a list of tools")
+_decode = lenient(_Answer | list[_Answer])
+
+
+def _share(details: list[_Share], modality: str) -> int:
+    return sum(share.token_count or 0 for share in details if share.modality == modality)
+
+
+def _absorb(answer: _Answer, reading: Reading) -> None:
+    reading.error = answer.error or reading.error
+    queries = sum(len(c.grounding_metadata.web_search_queries) for c in answer.candidates if c.grounding_metadata)
+    if answer.model_version.startswith(("gemini-1", "gemini-2")):  # these bill a grounded prompt, not each query
+        queries = min(queries, 1)
+    reading.state = max(reading.state or 0, queries)
+    if (found := answer.usage_metadata) and found.prompt_token_count is not None:  # running totals: the last is right
+        reading.usage = Usage(
+            found.prompt_token_count + (found.tool_use_prompt_token_count or 0),
+            (found.candidates_token_count or 0) + (found.thoughts_token_count or 0),
+            found.cached_content_token_count or 0,
+            audio_input=max(
+                0, _share(found.prompt_tokens_details, "AUDIO") - _share(found.cache_tokens_details, "AUDIO")
+            ),
+            audio_output=_share(found.candidates_tokens_details, "AUDIO"),
+            image_output=_share(found.candidates_tokens_details, "IMAGE"),
+            tier=found.service_tier,
+        )
+    if reading.usage:
+        reading.usage.searches = reading.state
+    blocked = answer.prompt_feedback and answer.prompt_feedback.block_reason
+    reading.complete = reading.complete or bool(blocked or any(c.finish_reason for c in answer.candidates))
+
+
+class Gemini(Api):
+    name = "gemini"
+    conversation = "contents"
+    caps = ("maxOutputTokens", "max_output_tokens")
+    markers = (b'"usageMetadata"', b'"error"', b'"finishReason"', b'"webSearchQueries"')
+    has_last_event = False
+
+    def read_request(self, raw_body: bytes, fields: Fields) -> Demand:
+        body.require(fields, "contents", b"[{", "a list of contents")
+        demand, _ = content.inspect(raw_body, fields, ("contents", "systemInstruction", "system_instruction"))
+        caps = []
+        for name in _CONFIG:
+            if (config := body.OBJECT(fields, name)) is not None:
+                fields[name] = body.raw(config)  # drops duplicate keys here too
+                caps.append(body.largest_cap(config, self.caps))
+                self._read_config(config, demand)
+        demand.cap = max(filter(None, caps)) if caps and all(caps) else None
+        demand.tier = (body.TEXT(fields, "serviceTier") or body.TEXT(fields, "service_tier") or "standard").lower()
+        if body.given(fields, "cachedContent") or body.given(fields, "cached_content"):
+            demand.unbounded = "cached content"
+        tools = _TOOLS(fields, "tools") or []
+        kinds = [
+            kind for tool in (tools if isinstance(tools, list) else [tools]) for kind in tool if body.given(tool, kind)
+        ]
+        if hosted := [kind for kind in kinds if kind not in _CLIENT_TOOLS]:
+            demand.hosted = hosted[0][:60]
+            demand.searches = DEFAULT_SEARCHES if any("search" in kind.lower() for kind in hosted) else 0
+        return demand
+
+    def _read_config(self, config: Fields, demand: Demand) -> None:
+        for name in ("candidateCount", "candidate_count"):
+            demand.choices = max(demand.choices, body.count(config, name, 0, body.MAX_CHOICES) or 1)
+        for name in ("responseModalities", "response_modalities"):
+            demand.rich_output |= any(kind in str(body.ANY(config, name)).upper() for kind in ("IMAGE", "AUDIO"))
+        for name in ("thinkingConfig", "thinking_config"):
+            for budget in ("thinkingBudget", "thinking_budget"):
+                tokens = body.count(body.OBJECT(config, name) or {}, budget, -1) or 0
+                demand.least_cap = max(demand.least_cap, tokens + 1 if tokens > 0 else 0)
+
+    def set_cap(self, fields: Fields, cap: int, provider: Provider) -> None:
+        for name in [name for name in _CONFIG if name in fields] or _CONFIG[:1]:
+            config = body.OBJECT(fields, name) or {}
+            body.lower_caps(config, self.caps, cap, self.caps[0])
+            fields[name] = body.raw(config)
+
+    def read_answer(self, data: bytes, reading: Reading) -> None:
+        answer = _decode(data)
+        for one in answer if isinstance(answer, list) else [answer]:  # a stream without alt=sse is one JSON array
+            _absorb(one, reading)
+        reading.complete = reading.complete or not isinstance(answer, list)
+
+    def read_event(self, data: bytes, reading: Reading) -> bool:
+        if isinstance(answer := _decode(data), _Answer):
+            _absorb(answer, reading)
+        return False
+
+    def error_event(self, code: str, message: str) -> bytes:
+        return b"data: %b\r\n\r\n" % body.encode({"error": {"code": 502, "message": message, "status": "UNAVAILABLE"}})

@@ -1,0 +1,163 @@
+"""Anthropic's Messages API."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from airlock.apis import body, content
+from airlock.apis.base import DEFAULT_SEARCHES, Api, Reading, Tokens, lenient
+from airlock.apis.body import Count, Field, Fields
+from airlock.pricing.demand import Demand, Usage
+
+# Tools that the client runs but Anthropic defines, with room for the prompt that each adds.
+_DEFINED_TOOLS = {"bash": 500, "text_editor": 1000, "memory": 2000, "wait": 1000, "computer": 6000, "browser": 9000}
+_STORED = {"thread": "stored history", "resumption": "stored history", "container": "a stored container"}
+
+
+class _Tool(Struct):
+    type: str | None = None
+    model: str | None = None
+    max_uses: Count | None = None
+    max_tokens: Count | None = None
+
+
+class _Thinking(Struct):
+    budget_tokens: Count | None = None
+
+
+class _Edits(Struct):
+    edits: list[_Tool] | None = None
+    applied_edits: list[Any] | None = None
+
+
+class _Writes(Struct):
+    ephemeral_1h_input_tokens: Tokens = None
+
+
+class _ServerTools(Struct):
+    web_search_requests: Tokens = None
+
+
+class _Usage(Struct):
+    input_tokens: Tokens = None
+    output_tokens: Tokens = None
+    cache_read_input_tokens: Tokens = None
+    cache_creation_input_tokens: Tokens = None
+    cache_creation: _Writes | None = None
+    server_tool_use: _ServerTools | None = None
+    speed: str | None = None
+    inference_geo: str | None = None
+    iterations: "list[_Usage] | None" = None
+    type: str | None = None  # of an iteration
+    model: str | None = None
+
+
+class _Message(Struct):
+    type: str | None = None
+    usage: _Usage | None = None
+    context_management: _Edits | None = None
+    error: Any = None
+    message: "_Message | str | None" = None
+
+
+_TOOLS = Field[list[_Tool]](list[_Tool], "a list of tools")
+_FALLBACKS = Field[list[_Tool]](list[_Tool], "a list that names each model, so that Airlock can price it")
+_THINKING = Field[_Thinking](_Thinking, "an object")
+_EDITS = Field[_Edits](_Edits, "an object")
+_decode = lenient(_Message)
+
+
+def _tokens(found: _Usage) -> Usage:
+    read, written = found.cache_read_input_tokens or 0, found.cache_creation_input_tokens or 0
+    long_lived = (found.cache_creation and found.cache_creation.ephemeral_1h_input_tokens) or 0
+    total = (found.input_tokens or 0) + read + written
+    return Usage(total, found.output_tokens or 0, read, written, long_lived, model=found.model)
+
+
+def _usage_of(found: _Usage, message: _Message) -> Usage | None:
+    if found.input_tokens is None:
+        return None
+    usage = _tokens(found)
+    if passes := found.iterations:  # the figures at the top leave out compaction and advisors
+        if any(one.type == "fallback_message" for one in passes):  # a model that declined at once is not billed
+            passes = [one for one in passes if one.output_tokens or one.type != "message"]
+        parts = tuple(map(_tokens, passes))
+        usage = Usage(sum(part.input for part in parts), sum(part.output for part in parts), parts=parts)
+        usage.cache_read = sum(part.cache_read for part in parts)
+        usage.cache_write = sum(part.cache_write for part in parts)
+    usage.searches = (found.server_tool_use and found.server_tool_use.web_search_requests) or 0
+    usage.tier, usage.geo = found.speed, found.inference_geo
+    usage.trimmed = len(usage.parts) > 1 or bool(
+        message.context_management and message.context_management.applied_edits
+    )
+    return usage
+
+
+class Messages(Api):
+    name = "messages"
+    conversation = "messages"
+    caps = ("max_tokens", "n_predict")
+    markers = (b'"usage"', b'"error"', b'"message_stop"')
+    guarded = frozenset({"model", "messages", "stream", "tools", "speed", *caps})
+
+    def read_request(self, raw_body: bytes, fields: Fields) -> Demand:
+        body.refuse_lookalikes(fields, self.guarded)
+        body.require(fields, "messages", b"[", "a list of messages")
+        demand, _ = content.inspect(raw_body, fields, ("messages", "system"))
+        caps = [cap for name in self.caps if (cap := body.count(fields, name)) is not None]
+        demand.cap = max(caps, default=None)  # 0 is a real cap here: it warms the cache
+        demand.tier, demand.geo = body.TEXT(fields, "speed") or "standard", body.TEXT(fields, "inference_geo")
+        demand.unbounded = next((what for name, what in _STORED.items() if body.given(fields, name)), demand.unbounded)
+        if (thinking := _THINKING(fields, "thinking")) and thinking.budget_tokens:
+            demand.least_cap = thinking.budget_tokens + 1
+
+        edits = (managed := _EDITS(fields, "context_management")) and managed.edits
+        if body.given(fields, "compaction") or any("compact" in str(edit.type) for edit in edits or ()):
+            demand.passes = 2  # it reads the input and writes a summary first
+        if body.given(fields, "mcp_servers"):
+            demand.hosted = "mcp_servers"
+        for tool in _TOOLS(fields, "tools") or ():
+            if tool.type and tool.type != "custom":
+                self._add_tool(tool, tool.type, demand)
+        demand.helpers += tuple((one.model or "", one.max_tokens) for one in _FALLBACKS(fields, "fallbacks") or ())
+        return demand
+
+    def _add_tool(self, tool: _Tool, kind: str, demand: Demand) -> None:
+        if hidden := next((tokens for name, tokens in _DEFINED_TOOLS.items() if kind.startswith(name)), 0):
+            demand.hidden_tokens += hidden
+            return
+        demand.hosted = kind[:60]
+        if kind.startswith("web_search"):
+            demand.searches += tool.max_uses or DEFAULT_SEARCHES
+        if tool.model:
+            demand.helpers += ((tool.model, tool.max_tokens),)
+
+    def read_answer(self, data: bytes, reading: Reading) -> None:
+        message = _decode(data)
+        reading.error, reading.complete = message.error, True
+        reading.usage = message.usage and _usage_of(message.usage, message)
+
+    def read_event(self, data: bytes, reading: Reading) -> bool:
+        event = _decode(data)
+        reading.error = event.error or reading.error
+        reading.ended = reading.ended or event.type == "message_stop"
+        if news := event.message.usage if isinstance(event.message, _Message) else event.usage:
+            total: _Usage = reading.state or news
+            for name in news.__struct_fields__:  # running totals: each replaces the last
+                if (value := getattr(news, name)) is not None:
+                    setattr(total, name, value)
+            reading.state, reading.usage = total, _usage_of(total, event)
+            reading.complete = event.type == "message_delta"
+        return False
+
+
+class CountTokens(Messages):
+    name = "count_tokens"
+    conversation = ""
+    free = True
+
+    def read_request(self, raw_body: bytes, fields: Fields) -> Demand:
+        return Demand(0, 0, generates=False)
+
+    def read_answer(self, data: bytes, reading: Reading) -> None:
+        reading.usage, reading.complete = Usage(0, 0), True

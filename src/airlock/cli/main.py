@@ -1,0 +1,121 @@
+"""The commands and their options."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from airlock.cli import operate, reports
+from airlock.cli.options import Config, Json, Url, examples
+from airlock.errors import AirlockError
+from airlock.text import plain
+
+app = typer.Typer(
+    help="Hard budgets, fair pacing and a circuit breaker between your programs and LLM providers.",
+    epilog=examples("demo", "run --max-usd 5 -- python job.py", "init && airlock start"),
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("airlock", version("airlock-limits"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command(epilog=examples("start", "start --config /etc/airlock/config.yaml --host 0.0.0.0 --workers 4"))
+def start(
+    config: Config = None,
+    host: Annotated[str | None, Option(help="Default: AIRLOCK_HOST, or 127.0.0.1.")] = None,
+    port: Annotated[int | None, Option(min=0, max=65535, help="Default: AIRLOCK_PORT, or 4000.")] = None,
+    workers: Annotated[int, Option(min=1, max=256, help="Processes to serve with.")] = 1,
+    no_limits: Annotated[
+        bool, Option("--no-limits", help="Run with no config on a store that has had budgets.")
+    ] = False,
+) -> None:
+    """Run the gateway. SIGHUP reloads the config; SIGTERM drains and stops."""
+    from airlock.server.start import start
+
+    start(config, host, port, workers, no_limits)
+
+
+@app.command(epilog=examples("init", "init --config /etc/airlock/config.yaml"))
+def init(config: Config = None) -> None:
+    """Write a config to start from, and a .env with a new master key."""
+    from airlock.cli.configure import init
+
+    init(config)
+
+
+@app.command(epilog=examples("check", "check --schema > airlock.schema.json"))
+def check(
+    config: Config = None,
+    json: Json = False,
+    schema: Annotated[bool, Option("--schema", help="Print the config's JSON Schema instead.")] = False,
+) -> None:
+    """Validate the config, and list its prices and limits."""
+    from airlock.cli.configure import check, print_schema
+
+    print_schema() if schema else check(config, json)
+
+
+@app.command(epilog=examples("demo", "demo --live   # then, in another terminal, the command that it prints"))
+def demo(
+    live: Annotated[bool, Option("--live", help="Keep traffic flowing, to watch in the console.")] = False,
+    json: Json = False,
+) -> None:
+    """Set a runaway loop and a parallel spawn against a cap. Needs no key and no network."""
+    from airlock.cli.demo import demo
+
+    demo(live, json)
+
+
+@app.command(
+    epilog=examples("run --max-usd 5 -- python job.py", "run --max-usd 20 -- claude"),
+    context_settings={"allow_interspersed_args": False},
+)
+def run(
+    command: Annotated[list[str], Argument(help="The program and its arguments, after --.")],
+    max_usd: Annotated[str, Option(metavar="USD", help="The most that the program may spend.")],
+    config: Annotated[Path | None, Option(help="Models and further limits. Default: AIRLOCK_CONFIG, or none.")] = None,
+    json: Annotated[bool, Option("--json", help="Print the receipt as JSON.")] = False,
+) -> None:
+    """Run a program under a hard cap, and print a receipt."""
+    from airlock.cli.run import run
+
+    raise typer.Exit(run(command, max_usd, config, json))
+
+
+@app.command(epilog=examples("tui", "tui --url https://airlock.internal:4000"))
+def tui(url: Url = None) -> None:
+    """Watch spend, quarantines and queues live, and act on them."""
+    from airlock.admin.client import AdminClient
+    from airlock.tui.app import Console
+
+    Console(AdminClient(url, timeout=3)).run()
+
+
+app.add_typer(reports.app)
+app.add_typer(operate.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="airlock")
+    except AirlockError as error:
+        sys.exit(f"airlock: {plain(error)}")

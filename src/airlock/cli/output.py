@@ -1,0 +1,55 @@
+"""Tables, JSON and CSV, in all of which users' ids stay plain text."""
+
+import csv
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from airlock.money import show_usd
+from airlock.text import plain
+
+_FORMULA = ("=", "+", "-", "@")
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+def as_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
+    """A spreadsheet would run text that starts like a formula, so such text gets a leading apostrophe."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, float):
+            return f"{value:.9f}".rstrip("0").rstrip(".")
+        text = plain(value)
+        return "'" + text if isinstance(value, str) and text.lstrip().startswith(_FORMULA) else text
+
+    writer = csv.writer(sys.stdout)
+    writer.writerow(columns)
+    writer.writerows([cell(row[name]) for name in columns] for row in rows)
+
+
+def usd(amount: float | None, absent: str = "none") -> str:
+    return absent if amount is None else show_usd(amount)
+
+
+def bar(share: float, width: int = 16) -> str:
+    full, part = divmod(round(min(1, max(0, share)) * width * 8), 8)
+    return ("█" * full + _EIGHTHS[part]).rstrip().ljust(width)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], file: Any = None) -> None:
+    """A heading that starts with > is a column of figures. Nothing is cut short, and nothing is read as markup."""
+    from rich.cells import cell_len
+
+    lines = [[name.lstrip(">") for name in columns], *([plain(value) for value in row] for row in rows)]
+    widths = [max(cell_len(line[n]) for line in lines) for n in range(len(columns))]
+    for line in lines:
+        padded = ((" " * (width - cell_len(text)), text) for text, width in zip(line, widths, strict=True))
+        cells = (
+            pad + text if name.startswith(">") else text + pad
+            for name, (pad, text) in zip(columns, padded, strict=True)
+        )
+        print("  ".join(cells).rstrip(), file=file)

@@ -1,0 +1,124 @@
+"""From a file and the environment to a `Setup`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from airlock.config.callers import Callers
+from airlock.config.document import MAX_BYTES, Reader
+from airlock.config.environment import config_path, state_dir, with_dotenv
+from airlock.config.routes import Routes, usual_models
+from airlock.config.schema import BreakerOverrides, Config
+from airlock.errors import ConfigError
+from airlock.store import resolve_url
+from airlock.text import nearest
+
+
+class Setup:
+    """One checked configuration. A reload builds another and swaps it in."""
+
+    def __init__(
+        self, config: Config, environment: Mapping[str, str], path: Path | None = None, running: "Setup | None" = None
+    ) -> None:
+        """`running` is the setup that this one replaces, whose breaker settings it keeps."""
+        self.config, self.environment, self.path = config, environment, path
+        self.settings = settings = config.airlock_settings
+        self.warnings: list[str] = []
+        self.state_dir = state_dir(environment)
+        if named := environment.get("AIRLOCK_STORE"):
+            self.store = _located("AIRLOCK_STORE", named, Path.cwd())
+        else:
+            url = settings.store or f"sqlite:///{self.state_dir / 'airlock.db'}"
+            self.store = _located("airlock_settings.store", url, path.parent if path else Path.cwd())
+        master_key = environment.get("AIRLOCK_MASTER_KEY", "").strip() or config.general_settings.master_key
+        if running:
+            settings = msgspec.structs.replace(settings, circuit_breaker=running.callers.settings.circuit_breaker)
+            if settings != self.settings:
+                self.warnings.append("circuit_breaker settings are read only at start-up")
+        self.callers: Callers = Callers(
+            settings, master_key, running.callers.overrides if running else self._breaker_overrides()
+        )
+        self.routes = Routes(config, config.model_list or usual_models(environment), environment)
+        self._check_teams()
+        if unpriced := [one.listing.name for one in self.routes.fixed if one.priced.price is None]:
+            self.warnings.append(
+                f"no price is known for {', '.join(unpriced[:20])}, so calls under any budget are refused. Set "
+                "input_cost_per_token and output_cost_per_token under model_info (for Azure, base_model will do)."
+            )
+
+    def _breaker_overrides(self) -> BreakerOverrides:
+        try:
+            return msgspec.json.decode(self.environment.get("AIRLOCK_BREAKER_OVERRIDES") or "{}", type=BreakerOverrides)
+        except (ValueError, RecursionError) as error:
+            self.warnings.append(f"AIRLOCK_BREAKER_OVERRIDES is malformed and is ignored: {error}")
+            return BreakerOverrides()
+
+    def _check_teams(self) -> None:
+        used, limited = {client.team for client in self.settings.clients}, self.settings.budgets.teams
+        for team in limited.keys() - used - {"default"} if used else ():
+            similar = nearest(team, used - limited.keys())
+            self.warnings.append(
+                f"no configured client is in the team of airlock_settings.budgets.teams.{team}.{similar}"
+            )
+
+    def budgets_in_force(self) -> list[tuple[str, float]]:
+        budgets = self.settings.budgets
+        found = [
+            ("each task", budgets.per_task_max_usd),
+            ("each pipeline run", budgets.per_pipeline_max_usd),
+            ("each team, per day", budgets.daily_team_max_usd),
+            ("the system, per month", budgets.monthly_system_max_usd),
+        ]
+        for name, team in budgets.teams.items():
+            found.append((f"each task of team {name}", team.per_task_max_usd))
+            found.append((f"each pipeline run of team {name}", team.per_pipeline_max_usd))
+            found.append((f"team {name}, per day", team.daily_team_max_usd))
+        found += [(f"client {c.name or n + 1}, per day", c.daily_max_usd) for n, c in enumerate(self.settings.clients)]
+        providers = self.config.router_settings.provider_budget_config
+        found += [(f"provider {name}, per {b.time_period}", b.budget_limit) for name, b in providers.items()]
+        return [(what, usd) for what, usd in found if usd is not None]
+
+    def rates_in_force(self) -> list[str]:
+        rates = self.settings.rate_limits
+        gates = [gate for deployment in self.routes.fixed for gate in deployment.target.gates]
+        gates += [gate for client in self.callers.by_digest.values() for gate in client.gates]
+        found = [f"{rates.requests_per_minute:g} rpm for each model"] if rates.requests_per_minute else []
+        for gate in dict.fromkeys(gates):
+            limits = [
+                f"{n:,.10g} {name}" for name in ("rpm", "tpm", "itpm", "otpm", "parallel") if (n := getattr(gate, name))
+            ]
+            found += [f"{', '.join(limits)} for {gate.scope} {gate.id}"] if limits else []
+        return found
+
+
+def _located(setting: str, url: str, folder: Path) -> str:
+    try:
+        return resolve_url(url, folder)
+    except ConfigError as error:
+        raise ConfigError(f"{setting}: {error}") from None
+
+
+def load(named: Path | None, environment: Mapping[str, str], running: Setup | None = None) -> Setup:
+    """Only a file that nobody named may be missing."""
+    path = config_path(named, environment)
+    merged = with_dotenv(path.parent, environment)
+    if not (named or environment.get("AIRLOCK_CONFIG") or path.exists() or path.is_symlink()):
+        if (other := path.with_suffix(".yml")).exists():
+            raise ConfigError(f"{other} is not read unless it is named. Rename it to {path}, or pass --config {other}.")
+        return Setup(Config(), merged, None, running)
+    try:
+        with path.open("rb") as file:
+            source = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
+    reader = Reader(str(path), merged)
+    config = reader.read(source)
+    try:
+        setup = Setup(config, merged, path.absolute(), running)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    if reader.ignored:
+        more = f" and {len(reader.ignored) - 20} more" if len(reader.ignored) > 20 else ""
+        setup.warnings.append(f"Airlock does not use, and ignores: {', '.join(reader.ignored[:20])}{more}")
+    return setup

@@ -1,0 +1,248 @@
+"""From the model name that a client asks for to the deployments that can serve it."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from decimal import Decimal
+from urllib.parse import quote, urlsplit
+
+from msgspec.structs import replace
+
+from airlock.config import limits
+from airlock.config.schema import Config, ModelEntry, ModelInfo, ModelParams
+from airlock.errors import ConfigError
+from airlock.http.client import Origin
+from airlock.pricing.model import Model
+from airlock.providers.table import COMPATIBLE, PROVIDERS, Provider
+from airlock.rules.periods import Period
+from airlock.rules.policy import Budget, Calendar, Gate, Target
+from airlock.text import nearest
+
+SIMULATED = "simulated"
+SIMULATED_PRICES = {"input_cost_per_token": "0.00001", "output_cost_per_token": "0.00005"}
+REMEMBERED_NAMES = 2048
+
+
+def usual_models(environment: Mapping[str, str]) -> list[ModelEntry]:
+    """With no model_list: each provider whose key is set, under its own model names or with its prefix."""
+    entries = [ModelEntry(model_name=SIMULATED, litellm_params=ModelParams(model=f"{SIMULATED}/{SIMULATED}"))]
+    for row in PROVIDERS.values():
+        key = environment.get(row.key_variable) or (row.prefix == "gemini" and environment.get("GOOGLE_API_KEY"))
+        base = environment.get(row.base_variable)
+        if key and (base or row.base_url):
+            params = ModelParams(model=f"{row.prefix}/*", api_key=key.strip(), api_base=base)
+            entries += [ModelEntry(model_name=name, litellm_params=params) for name in (f"{row.prefix}/*", "*")]
+    return entries
+
+
+def _provider_of(model: str, where: str) -> tuple[Provider, str]:
+    prefix, slash, name = model.partition("/")
+    if prefix in PROVIDERS and name:
+        return PROVIDERS[prefix], name
+    if not slash and (row := next((r for r in PROVIDERS.values() if r.models and re.match(r.models, model)), None)):
+        return row, model
+    raise ConfigError(
+        f"{where}.model must be provider/model, with one of {', '.join(PROVIDERS)}; for any other "
+        f"OpenAI-compatible server, write openai/NAME with an api_base.{nearest(prefix, PROVIDERS)}"
+    )
+
+
+class Listing:
+    """One entry of model_list, whose names may be wildcards."""
+
+    def __init__(self, entry: ModelEntry, where: str, environment: Mapping[str, str]) -> None:
+        self.name, self.params = entry.model_name, entry.litellm_params
+        params, info = self.params, entry.model_info
+        given = {
+            name: value
+            for name in ModelInfo.__struct_fields__
+            if (value := getattr(info, name) or getattr(params, name))
+        }
+        self.info = replace(ModelInfo(**given), prices=params.prices | info.prices)
+        row, self.model = _provider_of(params.model, f"{where}.litellm_params")
+        if "*" in self.model and self.name.count("*") != 1:
+            raise ConfigError(f"{where}.model_name needs one * to fill the * of its model")
+
+        base = params.api_base or row.base_url or environment.get(row.base_variable, "")
+        self.origin, self.path = Origin("http", SIMULATED, 0), row.version
+        if base or row.prefix != SIMULATED:
+            try:
+                self.origin = Origin.of(base)
+            except ValueError as error:
+                raise ConfigError(f"{where}.litellm_params.api_base {error}") from None
+            path = urlsplit(base).path.rstrip("/").removesuffix("/chat/completions")
+            stem = path.removesuffix("/openai") if row.prefix in ("gemini", "azure") else path
+            self.path = quote(stem.removesuffix(row.version) + row.version, "/%:@")
+        self.official = bool(row.base_url) and self.origin == Origin.of(row.base_url)
+        row = COMPATIBLE if row.prefix == "openai" and not self.official else row
+        self.row = replace(row, cap_field=field, only_cap_field=True) if (field := self.info.output_cap_field) else row
+        # The provider's usual key is never sent to some other host.
+        usual_key = environment.get(row.key_variable, "").strip() if self.official or not params.api_base else ""
+        self.key = params.api_key or usual_key
+        if not (self.key.isascii() and self.key.isprintable()):
+            raise ConfigError(f"{row.key_variable} holds a character that no key has")
+        if bad := [name for name in params.extra_headers if not re.fullmatch(r"[\w-]+", name, re.ASCII)]:
+            raise ConfigError(f"{where}.litellm_params.extra_headers: {bad[0]!r} is not a header name")
+        self.provider = row.prefix
+        self.pool = self.info.limit_pool or ""
+        self.variant = ""  # tells apart entries for one model that have limits of their own
+        self.calendar = Calendar()
+        self._pattern = re.compile("(.+)".join(map(re.escape, self.name.split("*", 1))), re.DOTALL)
+
+    def upstream_model(self, asked: str) -> str | None:
+        match = self._pattern.fullmatch(asked)
+        return match and (self.model.replace("*", match[1]) if "*" in self.name else self.model)
+
+
+class Deployment:
+    """A model at a provider."""
+
+    def __init__(self, listing: Listing, model: str, gate: Gate, priced: Model) -> None:
+        self.listing, self.model, self.priced = listing, model, priced
+        self.row = row = listing.row
+        self.target = Target(listing.provider, model, listing.calendar, (gate,), row.counts_cap)
+        params = listing.params
+        extra = params.extra_headers | ({"OpenAI-Organization": params.organization} if params.organization else {})
+        self.headers: dict[str, bytes] = {}
+        self.paths: dict[str, str] = {}
+        for api, path in row.paths.items():
+            lines = "".join(f"{name}: {value}\r\n" for name, value in extra.items()).encode()
+            if key := listing.key.encode():
+                header = row.key_headers.get(api)
+                lines += b"%b: %b\r\n" % (header, key) if header else b"authorization: Bearer %b\r\n" % key
+            self.headers[api] = lines
+            self.paths[api] = listing.path + path.format(model=quote(model, ""))
+            if row.prefix == "azure" and params.api_version not in (None, "v1", "preview", "latest"):
+                root = listing.path.removesuffix("/v1") + (
+                    "" if api == "responses" else f"/deployments/{quote(model, '')}"
+                )
+                self.paths[api] = f"{root}{path}?api-version={quote(params.api_version or '')}"
+
+
+class Routes:
+    def __init__(
+        self, config: Config, entries: list[ModelEntry], environment: Mapping[str, str], partial: bool = False
+    ) -> None:
+        """With `partial`, other hosts may share these providers' prefixes without being listed."""
+        self._settings = config.airlock_settings
+        self._guess_provider = not config.model_list
+        self.listings = [Listing(entry, f"model_list[{n}]", environment) for n, entry in enumerate(entries)]
+        self._name_providers(partial)
+        self._name_variants()
+        self.calendars = self._provider_budgets(config)
+        for listing in self.listings:
+            listing.calendar = self.calendars[listing.provider]
+        self.fixed = [self._deploy(listing, listing.model) for listing in self.listings if "*" not in listing.name]
+        self._found: dict[tuple[str, str], list[Deployment]] = {}
+
+    def _name_providers(self, partial: bool) -> None:
+        hosts = Counter(prefix for prefix, _ in {(one.row.prefix, one.origin) for one in self.listings})
+        for one in self.listings:
+            if (partial or hosts[one.row.prefix] > 1) and not one.official:
+                one.provider += f"@{one.origin.host}:{one.origin.port}"
+
+    def _name_variants(self) -> None:
+        """Two names for the very same deployment share its limits. Otherwise each entry has its own."""
+        seen: dict[tuple[str, str], list[tuple[object, set[str]]]] = {}
+        for one in self.listings:
+            variants = seen.setdefault((one.provider, one.model), [])
+            facts = (one.key, one.path, limits.gate("", "", one.params))
+            index = next((n for n, (f, names) in enumerate(variants) if f == facts and one.name not in names), None)
+            if index is None:
+                index = len(variants)
+                variants.append((facts, set()))
+            variants[index][1].add(one.name)
+            one.variant = f"#{index + 1}" if index else ""
+
+    def _provider_budgets(self, config: Config) -> dict[str, Calendar]:
+        zone = limits.zone(self._settings.budgets.timezone, "airlock_settings.budgets.timezone")
+        prefixes = {one.provider: one.row.prefix for one in self.listings}
+        budgets = {}
+        for name, given in config.router_settings.provider_budget_config.items():
+            where = f"router_settings.provider_budget_config.{name}"
+            if name not in prefixes and name not in PROVIDERS:
+                raise ConfigError(f"{where} names no provider.{nearest(name, {*prefixes, *PROVIDERS})}")
+            try:
+                budgets[name] = Budget(
+                    "provider", name, limits.nanos(given.budget_limit), Period.parse(given.time_period, zone)
+                )
+            except ValueError as error:
+                raise ConfigError(f"{where}.time_period: {error}") from None
+        calendars = {}
+        for name, prefix in prefixes.items():
+            own = budgets.get(name) or Budget("provider", name, None, Period("d", zone=zone))
+            shared = [budgets[prefix]] if prefix in budgets and prefix not in prefixes else []
+            calendars[name] = Calendar(own, *shared, zone=zone)
+        return calendars
+
+    def _gate(self, listing: Listing, model: str) -> Gate:
+        params, rates = listing.params, self._settings.rate_limits
+        if listing.pool:  # the tightest of what its members say
+            members = [one.params for one in self.listings if one.pool == listing.pool]
+            names = (*limits.RATE_NAMES, "burst", "spread_tokens")
+            params = replace(
+                params, **{n: min(filter(None, (getattr(m, n) for m in members)), default=None) for n in names}
+            )
+        gate = limits.gate("model", listing.pool or f"{listing.provider}/{model}{listing.variant}", params)
+        return replace(
+            gate,
+            rpm=gate.rpm or rates.requests_per_minute or 0,
+            burst=params.burst or rates.burst,
+            spread_tokens=rates.spread_tokens if params.spread_tokens is None else params.spread_tokens,
+            input_only=listing.row.input_only,
+            learns=True,
+        )
+
+    def _deploy(self, listing: Listing, model: str) -> Deployment:
+        info, row = listing.info, listing.row
+        prices, catalogue, priced_as = info.prices, row.catalogue, model
+        if row.prefix == SIMULATED:
+            prices = {name: Decimal(usd) for name, usd in SIMULATED_PRICES.items()} | prices
+        if info.base_model:
+            prefix, _, name = info.base_model.partition("/")
+            catalogue, priced_as = (
+                (PROVIDERS[prefix].catalogue, name) if prefix in PROVIDERS else (catalogue, info.base_model)
+            )
+        elif row.prefix == "azure":
+            catalogue = ""  # a deployment's name says nothing of the model behind it
+
+        def configured(name: str) -> Model | None:
+            return next(
+                (d.priced for d in self.fixed if (d.listing.provider, d.model) == (listing.provider, name)), None
+            )
+
+        hosted = self._settings.budgets.hosted_tool_tokens
+        priced = Model(catalogue, priced_as, prices, info.max_input_tokens, info.max_output_tokens, hosted, configured)
+        return Deployment(listing, model, self._gate(listing, model), priced)
+
+    def known(self, name: str, api: str) -> list[Deployment] | None:
+        """What `find` last said."""
+        return self._found.get((name, api))
+
+    def find(self, name: str, api: str) -> list[Deployment]:
+        """In the order to try them. An exact name wins over a wildcard, and a longer wildcard over a shorter."""
+        if len(self._found) >= REMEMBERED_NAMES:
+            self._found.clear()
+        named = [deployment for deployment in self.fixed if deployment.listing.name == name]
+        found = self._found[name, api] = [d for d in named if api in d.paths] if named else self._match(name, api)
+        return found
+
+    def _match(self, name: str, api: str) -> list[Deployment]:
+        matches = [(one, m) for one in self.listings if api in one.row.paths and (m := one.upstream_model(name))]
+        longest = max((len(one.name) for one, _ in matches), default=0)
+        matches = [(one, model) for one, model in matches if len(one.name) == longest]
+        if len({one.row.prefix for one, _ in matches if one.model == "*"}) > 1:
+            # Several providers take any name, so prefer the one whose name it is.
+            owners = [(one, m) for one, m in matches if one.row.models and re.match(one.row.models, m)]
+            matches = owners or matches
+        if self._guess_provider:
+            matches.sort(key=lambda match: match[0].row.prefix == "openrouter")
+            matches = matches[:1]
+        return [self._deploy(one, model) for one, model in matches]
+
+    def in_use(self) -> list[Deployment]:
+        """The named deployments, and those that wildcards have matched lately."""
+        return list(dict.fromkeys([*self.fixed, *(one for found in self._found.values() for one in found)]))
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(listing.name for listing in self.listings))

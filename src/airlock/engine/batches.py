@@ -1,0 +1,218 @@
+"""One transaction per batch: lock, load, run the rules, write what changed, commit. No thread or event loop here."""
+
+import logging
+import secrets
+import time
+from collections.abc import Callable, Container
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from airlock.engine.chores import Chores
+from airlock.engine.operations import Job, Operation, Ticket
+from airlock.engine.queue import Queue
+from airlock.errors import AirlockError, StoreUnavailable
+from airlock.rules import admission, pacing
+from airlock.rules.book import Book
+from airlock.rules.calls import Grant, Refusal, Wait
+from airlock.rules.leases import LEASE, lease_key
+from airlock.rules.periods import MILLISECOND
+from airlock.rules.records import Lease
+from airlock.store.base import Store
+
+CACHED_RECORDS = 8192
+LATE = 8 * MILLISECOND  # a batch this much slower than usual has eaten into pacing's margin
+RETRY_WITHIN = 300 * MILLISECOND
+
+Reply = tuple[Operation, Any]  # a result, or an exception to raise
+
+log = logging.getLogger("airlock")
+_encode = msgspec.json.Encoder().encode
+
+
+class Batches:
+    def __init__(self, store: Store, monotonic: Callable[[], int] = time.monotonic_ns) -> None:
+        self.node = secrets.token_hex(6)
+        self.store, self.monotonic = store, monotonic
+        self.book, self.queue = Book(store), Queue()
+        self.chores = Chores(store, self.node)
+        self.on_notice: Callable[[dict[str, Any]], object] = lambda notice: None
+        self.retries: list[Operation] = []
+        self.failures = 0  # in a row
+        self.now = 0  # the store's time at the last batch
+        self._number = self._usual_time = 0
+        self._doubt: tuple[list[Reply], list[dict[str, Any]]] | None = None  # a commit whose answer was lost
+        self._current: Operation | None = None
+
+    @property
+    def unfinished(self) -> bool:
+        return bool(self.retries or self._doubt)
+
+    def refresh(self) -> bool:
+        """Forget what another process may have changed."""
+        if changed := self.store.written_by_others():
+            self.book.records.clear()
+            self.queue.wake()
+        return changed
+
+    def run(self, operations: list[Operation]) -> list[Reply]:
+        """Returns the answers that are final. The rest wait in `queue` or in `retries`."""
+        began = self.monotonic()
+        batch, self.retries = self.retries + operations, []
+        final: list[Reply] = []
+        replies: list[Reply] = []
+        self._current = None
+        try:
+            self.now = self.store.begin()
+            self.refresh()
+            if self._doubt:
+                batch[:0] = self._resolve_doubt(final)
+            locked = self.monotonic()
+            self._apply(batch, replies, locked)
+            self._commit(batch, replies)
+        except StoreUnavailable as error:
+            return final + self._store_failed(batch, error, began)
+        except Exception as error:
+            return final + self._operation_failed(batch, error)
+        if self.failures > 1:
+            log.warning("the store is answering again")
+        self.failures = 0
+        if replies:
+            lateness = self.monotonic() - locked - self._usual_time
+            self._usual_time += min(lateness, LATE) // 8
+            if lateness > LATE:
+                self._postpone(replies, lateness)
+        return final + replies
+
+    def once(self, job: Job) -> Any:
+        """For a process that asks one thing and leaves."""
+        self.chores.leaving = True
+        replies = self.run([job]) or self.run([])
+        if isinstance(answer := replies[0][1], Exception):
+            raise answer
+        return answer
+
+    def _apply(self, batch: list[Operation], replies: list[Reply], moment: int) -> None:
+        book, queue, now = self.book, self.queue, self.now
+        records = book.records
+        if len(records) > CACHED_RECORDS:
+            records.clear()
+        if missing := {key for operation in batch for key in operation.keys(now) if key not in records}:
+            book.fetch(list(missing))
+        decide = self._decide
+        for operation in batch:
+            if operation.abandoned and not operation.durable:
+                continue
+            self._current = operation
+            if isinstance(operation, Ticket):
+                if (answer := queue.arrive(operation, decide, moment)) is not None:
+                    replies.append((operation, answer))
+            else:
+                replies.append((operation, operation.apply(book, now)))
+        self._current = None
+        self.chores.run(book, now, moment)
+        queue.wake(book.freed)
+        for reply in queue.serve(decide, moment):
+            batch.append(reply[0])
+            replies.append(reply)
+        self._current = None
+
+    def _decide(self, ticket: Ticket, waited: int, ahead: Container[str], own: str) -> Grant | Wait | Refusal:
+        if own:  # a waiter, whose records were not loaded with the batch
+            self._current = ticket
+            if missing := [key for key in ticket.keys(self.now) if key not in self.book.records]:
+                self.book.fetch(missing)
+        return admission.admit(self.book, ticket.call, self.now, waited, ahead, own)
+
+    def _commit(self, batch: list[Operation], replies: list[Reply]) -> None:
+        book, records = self.book, self.book.records
+        if not (book.changed or self.chores.wrote):
+            self.store.rollback()
+            book.turn_page()
+            return
+        self._number += 1
+        book.put(lease_key(self.node), None if self.chores.leaving else Lease(self.now + LEASE, self._number))
+        puts, deletes = [], []
+        for key in book.changed:
+            if (record := records[key]) is None:
+                deletes.append(key)
+                del records[key]
+            else:
+                puts.append((key, _encode(record)))
+        notices = book.notices
+        try:
+            self.store.commit(puts, deletes, book.entries)
+        except StoreUnavailable:
+            answered = {operation for operation, _ in replies}
+            batch[:] = [operation for operation in batch if operation not in answered]
+            self._doubt = (replies, notices)
+            raise
+        self.chores.committed(self.now)
+        book.turn_page()
+        for notice in notices:
+            self.on_notice(notice)
+
+    def _resolve_doubt(self, final: list[Reply]) -> list[Operation]:
+        """Our lease names the last batch that was applied. Returns the operations to run again."""
+        lease: Lease | None = self.book.records[lease_key(self.node)]
+        assert self._doubt is not None
+        (replies, notices), self._doubt = self._doubt, None
+        if lease is None or lease.batch != self._number:
+            return [operation for operation, _ in replies]
+        final += replies
+        for notice in notices:
+            self.on_notice(notice)
+        return []
+
+    def _undo(self, batch: list[Operation]) -> None:
+        self.store.rollback()
+        self.book.records.clear()
+        self.book.turn_page()
+        for operation in batch:
+            if isinstance(operation, Ticket):
+                self.queue.remove(operation)
+        self.queue.wake()
+
+    def _store_failed(self, batch: list[Operation], error: StoreUnavailable, began: int) -> list[Reply]:
+        self._undo(batch)
+        self.failures += 1
+        self.chores.lost_contact(self.monotonic())
+        if self.failures == 1 and self.monotonic() - began < RETRY_WITHIN:
+            self.retries = batch  # most likely a connection that had gone stale
+            return []
+        if self.failures <= 2:
+            self.failures = 2
+            log.error("the store is not answering: %s", error)
+        self.retries = [operation for operation in batch if operation.durable]
+        return give_up([*batch, *(operation for operation, _ in (self._doubt[0] if self._doubt else ()))])
+
+    def _operation_failed(self, batch: list[Operation], error: Exception) -> list[Reply]:
+        """It may have left a record half changed, so the others run again without it."""
+        culprit = self._current
+        if not isinstance(error, AirlockError):
+            log.error("an operation failed", exc_info=error)
+        self._undo([*batch, culprit] if culprit else batch)
+        if culprit is None:
+            self.chores.lost_contact(self.monotonic())
+            return [(operation, error) for operation in batch]
+        self.retries = [operation for operation in batch if operation is not culprit]
+        return [(culprit, error)]
+
+    def _postpone(self, replies: list[Reply], lateness: int) -> None:
+        grants = [answer for _, answer in replies if isinstance(answer, Grant) and answer.mark and answer.requests]
+        for key in {grant.hold.paces[-1] for grant in grants}:
+            self.retries.append(Job(partial(_postpone, key, self.now + lateness)))
+
+
+def _postpone(key: str, left_at: int, book: Book, now: int) -> None:
+    pacing.postpone(book.records[key], left_at)
+    book.changed.add(key)
+
+
+def give_up(operations: list[Operation]) -> list[Reply]:
+    """Tell those who still wait for an answer that the store is down."""
+    waiting = [operation for operation in operations if not operation.abandoned]
+    for operation in waiting:
+        operation.abandoned = True
+    return [(operation, operation.unavailable()) for operation in waiting]

@@ -1,0 +1,119 @@
+"""The things that callers ask of the engine."""
+
+import asyncio
+import concurrent.futures
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from airlock.errors import StoreUnavailable
+from airlock.rules import admission, learning, settlement
+from airlock.rules.book import Book
+from airlock.rules.calls import Call, Grant, Heard, Outcome, Refusal, Wait
+from airlock.rules.periods import SECOND
+from airlock.rules.policy import Client
+
+if TYPE_CHECKING:
+    from airlock.engine.turns import Lane
+
+Future = asyncio.Future[Any] | concurrent.futures.Future[Any]
+
+STORE_DOWN = Refusal(
+    "store", "store_unavailable", "Airlock's store is not answering, so no call can be admitted. Retry shortly.", SECOND
+)
+
+
+class Operation:
+    __slots__ = ("abandoned", "future", "loop")
+
+    durable = False  # retried until the store takes it, whether or not anyone still waits
+
+    def __init__(self) -> None:
+        self.future: Future | None = None
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.abandoned = False
+
+    def keys(self, now: int) -> Iterable[str]:
+        return ()
+
+    def apply(self, book: Book, now: int) -> Any:
+        raise NotImplementedError
+
+    def unavailable(self) -> object:
+        """The answer when the store is down."""
+        return StoreUnavailable(STORE_DOWN.message)
+
+
+class Ticket(Operation):
+    """A call that asks to be admitted. The queue decides it, now or later."""
+
+    __slots__ = ("call", "lane", "moves", "number", "since", "wait")
+
+    def __init__(self, call: Call) -> None:
+        self.future = self.loop = None
+        self.abandoned = False
+        self.call = call
+        self.number = self.since = self.moves = 0
+        self.lane: Lane | None = None
+        self.wait: Wait | None = None
+
+    def keys(self, now: int) -> Iterable[str]:
+        return admission.keys_for(self.call, now)
+
+    def unavailable(self) -> object:
+        return STORE_DOWN
+
+
+class Settle(Operation):
+    """Answers with the cooldown that a strike brought on, or 0."""
+
+    __slots__ = ("client", "grant", "heard", "outcome")
+
+    durable = True
+
+    def __init__(self, grant: Grant, client: Client, outcome: Outcome, heard: Heard | None = None) -> None:
+        self.future = self.loop = None
+        self.abandoned = False
+        self.grant, self.client, self.outcome, self.heard = grant, client, outcome, heard
+
+    def keys(self, now: int) -> Iterable[str]:
+        return settlement.keys_for(self.grant.hold)
+
+    def apply(self, book: Book, now: int) -> int:
+        if self.heard is not None:
+            hear(self.grant, self.heard, book, now)
+        client = self.client
+        return settlement.settle(book, self.grant.hold.call, self.outcome, client.breaker, client.policy.alert_at, now)
+
+    def unavailable(self) -> object:
+        return 0
+
+
+def hear(grant: Grant, heard: Heard, book: Book, now: int) -> None:
+    """Pass on what the answer's headers said of the model's limits."""
+    if grant.mark:
+        key = grant.hold.paces[-1]
+        learning.learn(book.records[key], heard, grant.mark, now)
+        book.changed.add(key)
+        book.freed.add(key)
+
+
+class Job(Operation):
+    """Any other function of the records. What it returns must not share mutable state with them."""
+
+    __slots__ = ("work",)
+
+    def __init__(self, work: Callable[[Book, int], Any]) -> None:
+        super().__init__()
+        self.work = work
+
+    def apply(self, book: Book, now: int) -> Any:
+        return self.work(book, now)
+
+
+class DurableJob(Job):
+    __slots__ = ()
+
+    durable = True
+
+    def unavailable(self) -> object:
+        return None

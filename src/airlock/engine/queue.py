@@ -1,0 +1,212 @@
+"""The wait queue of one process.
+
+Each waiter stands in the line of the one limit that last stopped it, so it is in the way of no call that does not need
+that limit. Only a line's head is ever tried, and only when its time comes or the limit is freed, so neither waiting nor
+admission costs more as the queue grows. Times here are monotonic nanoseconds.
+"""
+
+from collections.abc import Callable, Container, Iterable, Iterator
+from heapq import heapify, heappop, heappush
+from itertools import count
+
+from airlock.engine.operations import Ticket
+from airlock.engine.turns import Lane, Line
+from airlock.rules.calls import Grant, Refusal, Wait
+from airlock.rules.periods import SECOND, whole_seconds
+
+MAX_CALLS = 50_000
+MAX_BYTES = 512 * 2**20
+OLD = SECOND  # after this, a call that waits for money is no longer overtaken by cheaper ones
+KEEP_TURN = SECOND
+TRIES_PER_BATCH = 512
+
+Decide = Callable[[Ticket, int, Container[str], str], Grant | Wait | Refusal]
+Answer = Grant | Refusal
+
+
+class Queue:
+    def __init__(self) -> None:
+        self.max_calls, self.max_bytes = MAX_CALLS, MAX_BYTES
+        self.size = self.bytes = 0
+        self._lines: dict[str, Line] = {}
+        self._due: list[tuple[int, int, Line]] = []
+        self._deadlines: list[tuple[int, int, Ticket]] = []
+        self._kept: dict[Ticket, Line] = {}
+        self._numbers = count(1)
+        self._asking: Ticket | None = None
+        self._now = 0
+
+    def __contains__(self, key: object) -> bool:
+        """Whether others have a better claim on this limit than the call that is being decided."""
+        line = self._lines.get(key)  # type: ignore[call-overload]
+        asking = self._asking
+        if line is None or asking is None or line.kept_for is asking or (asking.lane and asking.lane.line is line):
+            return False
+        return bool(line.limit != "budget_holds" or self._now - line.head().since >= OLD)
+
+    def lengths(self) -> dict[str, int]:
+        return {key: line.root.size for key, line in self._lines.items() if key == line.key}
+
+    def next_time(self) -> int | None:
+        """When there is next something to do, if nothing is freed before."""
+        while self._due and self._due[0][2].due != self._due[0][0]:
+            heappop(self._due)
+        while self._deadlines and self._deadlines[0][2].lane is None:
+            heappop(self._deadlines)
+        return min((heap[0][0] for heap in (self._due, self._deadlines) if heap), default=None)
+
+    def arrive(self, ticket: Ticket, decide: Decide, now: int) -> Answer | None:
+        """The call's answer, or None if it waits."""
+        self._asking, self._now = ticket, now
+        ticket.since = ticket.since or now
+        answer = decide(ticket, now - ticket.since, self if self._lines else (), "")
+        if not isinstance(answer, Wait):
+            return answer
+        ticket.number = ticket.number or next(self._numbers)
+        self.size += 1
+        self.bytes += ticket.call.size
+        line = self._park(ticket, Lane(ticket), answer)
+        lane = ticket.lane
+        assert lane is not None
+        spare = 1.0 if lane.size == 1 else 0.9  # the last tenth is for those who are not flooding it
+        if self.size > self.max_calls * spare or self.bytes > self.max_bytes * spare:
+            return self._shed(ticket, "queue_full")
+        patience = ticket.since + ticket.call.max_wait - now
+        if patience <= 0 or (
+            answer.at_least + line.root.size * answer.spacing > patience
+            and answer.at_least + line.turns_before(lane) * answer.spacing > patience
+        ):
+            return self._shed(ticket)
+        heappush(self._deadlines, (now + patience, next(self._numbers), ticket))
+        if len(self._deadlines) > 2 * self.size + 1000:
+            self._deadlines = [item for item in self._deadlines if item[2].lane]
+            heapify(self._deadlines)
+        return None
+
+    def serve(self, decide: Decide, now: int) -> Iterator[tuple[Ticket, Answer]]:
+        """Try the head of every line whose time has come."""
+        self._now = now
+        for _ in range(TRIES_PER_BATCH):
+            if not self._due or self._due[0][0] > now:
+                return
+            due, _, line = heappop(self._due)
+            if line.due != due:
+                continue
+            line.kept_for = None
+            self._schedule(line, now, again=True)  # behind any other line that is due
+            ticket = self._asking = line.head()
+            lane = ticket.lane
+            assert lane is not None
+            answer = decide(ticket, now - ticket.since, self, line.key)
+            if not isinstance(answer, Wait):
+                if isinstance(answer, Grant):
+                    answer.queued = now - ticket.since
+                    line.pass_turn(lane)
+                self.remove(ticket)
+                yield ticket, answer
+                continue
+            if self._lines.get(answer.key) is line:
+                ticket.wait = answer
+                line.limit = answer.limit or line.limit
+                self._schedule(line, None if answer.ready_in is None else now + max(1, answer.ready_in))
+            else:
+                self._move(ticket, lane, answer)
+            if answer.at_least > ticket.since + ticket.call.max_wait - now:
+                yield ticket, self._shed(ticket)
+
+    def expire(self, now: int) -> list[tuple[Ticket, Refusal]]:
+        self._now, expired = now, list[tuple[Ticket, Refusal]]()
+        while self._deadlines and self._deadlines[0][0] <= now and len(expired) < TRIES_PER_BATCH:
+            ticket = heappop(self._deadlines)[2]
+            if ticket.lane:
+                expired.append((ticket, self._shed(ticket)))
+        return expired
+
+    def wake(self, keys: Iterable[str] | None = None) -> None:
+        """These limits, or with None any limit, may have been freed."""
+        if self._lines:
+            for key in list(self._lines) if keys is None else keys:
+                if (line := self._lines.get(key)) and line.kept_for is None:
+                    self._schedule(line, 0)
+
+    def waiting(self) -> list[Ticket]:
+        return [ticket for _, _, ticket in self._deadlines if ticket.lane]
+
+    def remove(self, ticket: Ticket) -> None:
+        if (lane := ticket.lane) is None:
+            return
+        line = lane.line
+        was_head = line.head() is ticket
+        line.remove(ticket, lane)
+        self.size -= 1
+        self.bytes -= ticket.call.size
+        if not self._drop_if_empty(line) and was_head and line.kept_for is None:
+            self._schedule(line, self._now)
+        if (kept := self._kept.pop(ticket, None)) and kept.kept_for is ticket:
+            kept.kept_for = None
+            self.wake((kept.key,))
+
+    def _park(self, ticket: Ticket, lane: Lane, wait: Wait) -> Line:
+        ticket.wait = wait
+        line = self._lines.get(wait.key)
+        if line is None:
+            line = self._lines[wait.key] = Line(wait.key, wait.limit)
+        line.join(lane)
+        for key in wait.alternatives:
+            if self._lines.setdefault(key, line) is line:
+                line.keys.add(key)
+        if line.head() is ticket and line.kept_for is None:
+            self._schedule(line, None if wait.ready_in is None else self._now + wait.ready_in)
+        return line
+
+    def _move(self, ticket: Ticket, lane: Lane, wait: Wait) -> None:
+        """The head of a line is stopped by another limit. So is its whole lane, unless that limit is its run's."""
+        line = lane.line
+        if wait.key.startswith(("task\t", "pipeline\t")):
+            line.remove(ticket, lane)
+            lane = Lane(ticket)
+        else:
+            line.leave(lane)
+        self._park(ticket, lane, wait)
+        ticket.moves += 1
+        if not self._drop_if_empty(line) and ticket.moves > 2 and wait.key.startswith("pace\tmodel\t"):
+            # Two busy limits are never free at the same moment, so its turn here is kept while it waits there.
+            line.kept_for, self._kept[ticket] = ticket, line
+            self._schedule(line, self._now + KEEP_TURN)
+
+    def _drop_if_empty(self, line: Line) -> bool:
+        if line.root.size:
+            return False
+        line.due = None
+        for key in line.keys:
+            del self._lines[key]
+        return True
+
+    def _schedule(self, line: Line, due: int | None, again: bool = False) -> None:
+        if due != line.due or again:
+            line.due = due
+            if due is not None:
+                heappush(self._due, (due, next(self._numbers), line))
+        if len(self._due) > 2 * len(self._lines) + 1000:
+            self._due = list({item[2]: item for item in self._due if item[2].due == item[0]}.values())
+            heapify(self._due)
+
+    def _shed(self, ticket: Ticket, limit: str = "") -> Refusal:
+        lane, wait = ticket.lane, ticket.wait
+        assert lane is not None and wait is not None
+        line = lane.line
+        limit = limit or wait.limit or line.limit
+        head_ready = (line.due or 0) - self._now if line.limit != "budget_holds" else 0
+        retry_in = max(head_ready, wait.at_least if ticket.since == self._now else 0, 0)
+        if wait.spacing:
+            retry_in += line.turns_before(lane) * wait.spacing
+        self.remove(ticket)
+        cause = {
+            "queue_full": "Airlock's queue is full",
+            "budget_holds": f"Calls in flight hold what is left of the budget of {wait.owner}",
+        }.get(limit, f"The {limit} limit of {wait.owner} has no room for this call")
+        message = (
+            f"{cause}, and the call may wait only {ticket.call.max_wait / SECOND:g}s. Retry after "
+            f"{whole_seconds(retry_in)}s, send fewer calls at once, or raise rate_limits.max_wait_seconds."
+        )
+        return Refusal("admission", "admission_shed", message, retry_in, {"limit": limit})

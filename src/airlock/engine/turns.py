@@ -1,0 +1,136 @@
+"""Whose turn it is in a line: teams share equally, and within a team clients share by priority.
+
+This is self-clocked fair queuing at each level. Every waiting child has a tag, the lowest tag goes next, and being
+served moves a child's tag on by its stride. A newcomer starts one stride from the last tag served, so it never waits
+behind another's backlog, and low priority is slower but never starved.
+"""
+
+from heapq import heapify, heappop, heappush, heapreplace
+from itertools import count
+
+from airlock.engine.operations import Ticket
+
+STRIDES = (1, 4, 16)  # high, normal, low
+
+_order = count()
+
+
+class Lane:
+    """One client's calls for one model at one priority, oldest first."""
+
+    __slots__ = ("line", "path", "size", "stride", "tickets")
+
+    def __init__(self, ticket: Ticket) -> None:
+        call = ticket.call
+        self.path = (call.client.team, call.client.id, f"{call.priority}{call.model}")
+        self.stride = STRIDES[call.priority]
+        self.tickets = [(ticket.number, ticket)]  # a heap, which may still list tickets that have left
+        self.size = 1
+        self.line: Line
+        ticket.lane = self
+
+    def head(self) -> Ticket:
+        while self.tickets[0][1].lane is not self:
+            heappop(self.tickets)
+        return self.tickets[0][1]
+
+    def merge(self, other: "Lane") -> "Lane":
+        small, large = (self, other) if self.size < other.size else (other, self)
+        for item in small.tickets:
+            if item[1].lane is small:
+                item[1].lane = large
+                heappush(large.tickets, item)
+        large.size += small.size
+        return large
+
+    def compact(self) -> None:
+        if len(self.tickets) > 2 * self.size + 32:
+            self.tickets = [item for item in self.tickets if item[1].lane is self]
+            heapify(self.tickets)
+
+
+class Turns:
+    __slots__ = ("children", "clock", "lane", "size", "stride", "tags")
+
+    def __init__(self, stride: int = 1) -> None:
+        self.children: dict[str, Turns] = {}
+        self.tags: list[tuple[int, int, str]] = []
+        self.lane: Lane | None = None  # at the leaves
+        self.stride = stride
+        self.clock = self.size = 0
+
+    def first(self) -> "Turns":
+        while not self.children[self.tags[0][2]].size:
+            del self.children[heappop(self.tags)[2]]
+        return self.children[self.tags[0][2]]
+
+
+class Line:
+    """Everyone who is waiting for one limit."""
+
+    __slots__ = ("due", "kept_for", "key", "keys", "limit", "root")
+
+    def __init__(self, key: str, limit: str) -> None:
+        self.key, self.limit = key, limit
+        self.keys = {key}
+        self.root = Turns()
+        self.due: int | None = None
+        self.kept_for: Ticket | None = None
+
+    def _nodes(self, lane: Lane) -> list[Turns]:
+        nodes = [self.root]
+        for name in lane.path:
+            nodes.append(nodes[-1].children[name])
+        return nodes
+
+    def head(self) -> Ticket:
+        node = self.root
+        while node.lane is None:
+            node = node.first()
+        return node.lane.head()
+
+    def join(self, lane: Lane) -> None:
+        node = self.root
+        node.size += lane.size
+        for depth, name in enumerate(lane.path):
+            if name not in node.children:
+                stride = lane.stride if depth else 1
+                node.children[name] = Turns(stride)
+                heappush(node.tags, (node.clock + stride, next(_order), name))
+            node = node.children[name]
+            node.size += lane.size
+        node.lane = node.lane.merge(lane) if node.lane else lane
+        node.lane.line = self
+
+    def leave(self, lane: Lane) -> None:
+        """Take a whole lane out."""
+        nodes = self._nodes(lane)
+        for node in nodes:
+            node.size -= lane.size
+        nodes[-1].lane = None
+
+    def remove(self, ticket: Ticket, lane: Lane) -> None:
+        nodes = self._nodes(lane)
+        for node in nodes:
+            node.size -= 1
+        ticket.lane = None
+        lane.size -= 1
+        lane.compact()
+        if not lane.size:
+            nodes[-1].lane = None
+
+    def pass_turn(self, lane: Lane) -> None:
+        """The head of the line, which was in this lane, has been served."""
+        for depth, node in enumerate(self._nodes(lane)[:-1]):
+            node.clock, _, name = node.tags[0]
+            child = node.children[name]
+            child.stride = lane.stride if depth else 1
+            heapreplace(node.tags, (node.clock + child.stride, next(_order), name))
+
+    def turns_before(self, lane: Lane) -> int:
+        """How many calls will go before the last one in this lane, if nobody else arrives."""
+        nodes, turns = self._nodes(lane), lane.size
+        for node, mine in zip(nodes[-2::-1], nodes[:0:-1], strict=True):
+            others = (child for child in node.children.values() if child is not mine)
+            turns += sum(min(child.size, turns * mine.stride // child.stride) for child in others)
+        return turns - 1

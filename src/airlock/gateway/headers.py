@@ -1,0 +1,83 @@
+"""Which headers cross the gateway in each direction, and those that Airlock adds."""
+
+from airlock.errors import InvalidRequest
+from airlock.gateway.identity import KEY_HEADERS, KEY_IN_QUERY
+from airlock.http.exchange import Headers
+from airlock.money import decimal_usd
+from airlock.rules.calls import Grant
+from airlock.rules.periods import MILLISECOND
+
+_PER_HOP = {
+    *(b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"content-length"),
+    *(b"openai-organization", b"openai-project", b"anthropic-organization-id"),
+}
+_NOT_UPSTREAM = frozenset(
+    {
+        *_PER_HOP,
+        *KEY_HEADERS,
+        *(b"authorization", b"proxy-authorization", b"cookie", b"host", b"expect", b"origin", b"referer", b"forwarded"),
+        *(b"content-type", b"content-encoding", b"accept-encoding", b"content-md5", b"http2-settings", b"x-real-ip"),
+    }
+)
+_NOT_DOWNSTREAM = frozenset(
+    {*_PER_HOP, b"set-cookie", b"alt-svc", b"strict-transport-security", b"location", b"server"}
+)
+_ALWAYS = b"content-type: application/json\r\naccept-encoding: identity\r\n"
+_CAPS = (b"x-airlock-task-max-usd", b"x-airlock-pipeline-max-usd")
+
+
+def upstream(headers: Headers) -> bytes:
+    lines = _ALWAYS
+    for name, value in headers.items():
+        if name in _NOT_UPSTREAM:
+            continue
+        if not name.startswith((b"x-airlock-", b"x-forwarded-")):
+            lines += b"%b: %b\r\n" % (name, value)
+        elif name.endswith(b"usd") and name not in _CAPS:  # a misspelt cap must not pass for no cap
+            known = " and ".join(cap.decode().title() for cap in _CAPS)
+            raise InvalidRequest(f"{name.decode().title()} is not a cap. The caps are {known}.", "invalid_header")
+    return lines
+
+
+def without_key(query: bytes) -> bytes:
+    return KEY_IN_QUERY.sub(b"", query).lstrip(b"&")
+
+
+def downstream(headers: Headers) -> bytes:
+    """The provider's own x-ratelimit figures are the whole account's, and give way to the caller's."""
+    lines = b""
+    for name, value in headers.items():
+        if name not in _NOT_DOWNSTREAM and not name.startswith((b"x-ratelimit-", b"x-airlock-")):
+            lines += b"%b: %b\r\n" % (name, value)
+    return lines
+
+
+def own(grant: Grant, cost: int | None) -> bytes:
+    """`cost` is known only when the answer is not streamed. Until then the whole hold counts against what remains."""
+    hold = grant.hold
+    lines = (
+        f"x-airlock-request-id: {hold.call}\r\nx-airlock-served-by: {hold.provider}\r\n"
+        f"x-airlock-queued-ms: {grant.queued // MILLISECOND}\r\n"
+    ).encode()
+    if cost is not None:
+        lines += b"x-airlock-cost-usd: %b\r\n" % decimal_usd(cost)
+    if grant.remaining is not None and grant.headroom is not None:
+        remaining = grant.remaining if cost is None else grant.remaining + hold.nanos - cost
+        lines += b"x-airlock-budget-remaining-usd: %b\r\n" % decimal_usd(remaining if remaining > 0 else 0)
+        if (cost or 0) >= grant.headroom:
+            lines += b"x-airlock-budget-state: near_limit\r\n"
+    if grant.cap is not None:
+        lines += b"x-airlock-output-cap: %d\r\n" % grant.cap
+    if grant.requests:
+        limit, left, refill = grant.requests
+        lines += _REQUESTS % (limit, left, -(-refill // MILLISECOND))
+    if grant.tokens:
+        limit, left, refill = grant.tokens
+        lines += _TOKENS % (limit, left, -(-refill // MILLISECOND))
+    return lines
+
+
+_REQUESTS = (
+    b"x-ratelimit-limit-requests: %d\r\nx-ratelimit-remaining-requests: %d\r\nx-ratelimit-reset-requests: %dms\r\n"
+)
+_TOKENS = _REQUESTS.replace(b"requests", b"tokens")

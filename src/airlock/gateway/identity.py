@@ -1,0 +1,157 @@
+"""Who is calling, and where the call stands in their work."""
+
+import re
+from urllib.parse import unquote_to_bytes
+
+from msgspec.structs import replace
+
+from airlock.config.callers import Callers, client_id, digest
+from airlock.config.schema import ClientSettings
+from airlock.errors import InvalidRequest
+from airlock.gateway.keyring import Keyring, is_valid
+from airlock.http.exchange import Exchange, Headers
+from airlock.money import to_nanos
+from airlock.rules.budgets import tighter
+from airlock.rules.calls import Refusal, Run
+from airlock.rules.periods import SECOND
+from airlock.rules.policy import PRIORITIES, Client
+from airlock.text import check_id
+
+KEY_HEADERS = (b"x-api-key", b"api-key", b"x-goog-api-key")
+KEY_IN_QUERY = re.compile(rb"(?:^|&)(?:k|%6[bB])(?:e|%65)(?:y|%79)=([^&]*)")
+REMEMBERED = 4096
+
+BAD_KEY = Refusal(
+    "key", "invalid_api_key", "This Airlock does not know that API key, or it was revoked or has expired."
+)
+FOREIGN = Refusal(
+    "origin",
+    "foreign_request",
+    "This Airlock has no keys, so it answers only programs on its own host, not proxies or web pages. "
+    "Set AIRLOCK_MASTER_KEY or add clients to open it.",
+)
+
+_LOOPBACK = re.compile(rb"(https?://)?(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
+_NO_RUN = Run()
+
+
+def presented_key(exchange: Exchange) -> bytes:
+    headers = exchange.headers
+    if (value := headers.get(b"authorization")) and value[:7].lower() == b"bearer ":
+        return value[7:].strip()
+    for name in KEY_HEADERS:
+        if value := headers.get(name):
+            return value.strip()
+    found = KEY_IN_QUERY.search(exchange.query)
+    return unquote_to_bytes(found[1]) if found else b""
+
+
+def is_foreign(headers: Headers) -> bool:
+    """A web page, or a proxy in front, can reach a loopback port on behalf of anybody."""
+    return any(name == b"forwarded" or name.startswith(b"x-forwarded-") for name in headers) or not all(
+        _LOOPBACK.fullmatch(headers[name]) for name in (b"host", b"origin") if name in headers
+    )
+
+
+class Identities:
+    def __init__(self, callers: Callers, keyring: Keyring) -> None:
+        self.callers, self.keyring = callers, keyring
+        self._made: dict[tuple[str, str | None], Client] = {}
+
+    @property
+    def open(self) -> bool:
+        """No key has ever been set, so any key is an identity."""
+        return not (self.callers.by_digest or self.keyring.keys)
+
+    def identify(self, exchange: Exchange) -> Client | Refusal:
+        key, callers, headers = presented_key(exchange), self.callers, exchange.headers
+        key_digest = digest(key)
+        if client := callers.by_digest.get(key_digest):
+            if client is callers.master and (b"x-airlock-client" in headers or b"x-airlock-team" in headers):
+                return self.acting_as(_id(headers, b"x-airlock-client") or client.id, _id(headers, b"x-airlock-team"))
+            return client
+        if stored := self.keyring.keys.get(key_digest):
+            return self.keyring.client(key_digest, callers) if is_valid(stored) else BAD_KEY
+        if not self.open:
+            return BAD_KEY
+        return FOREIGN if is_foreign(headers) else self.acting_as(client_id(key) if key else "anonymous")
+
+    def settings_of(self, name: str) -> tuple[str, ClientSettings] | None:
+        """The id and settings of a known client, by id or name."""
+        if key_digest := self.keyring.named(name):
+            return self.keyring.keys[key_digest].id, self.keyring.keys[key_digest].settings
+        client = self.callers.by_name.get(name)
+        return (client.id, self.callers.entries[client.id]) if client else None
+
+    def acting_as(self, name: str, team: str | None = None) -> Client:
+        client = self._made.get((name, team))
+        if client is None:
+            if len(self._made) >= REMEMBERED:
+                self._made.clear()
+            identity, settings = self.settings_of(name) or (name, ClientSettings())
+            client = self._made[name, team] = self.callers.client(
+                identity, replace(settings, team=team or settings.team)
+            )
+        return client
+
+    def known(self) -> list[Client]:
+        stored = [self.keyring.client(d, self.callers) for d, key in self.keyring.keys.items() if is_valid(key)]
+        return [*self.callers.by_digest.values(), *stored]
+
+
+def _id(headers: Headers, name: bytes) -> str:
+    if not (value := headers.get(name)):
+        return ""
+    try:
+        return check_id(value.decode(errors="surrogateescape").rstrip(" \t"), "")
+    except ValueError as error:
+        raise InvalidRequest(f"{name.decode().title()}{error}.", "invalid_header") from None
+
+
+def _usd(headers: Headers, name: bytes) -> int | None:
+    if name not in headers:
+        return None
+    try:
+        return to_nanos(headers[name].decode("latin-1"), "")
+    except ValueError as error:
+        raise InvalidRequest(f"{name.decode().title()}{error}.", "invalid_header") from None
+
+
+def read_run(headers: Headers, pinned: Run | None) -> Run:
+    """Airlock's own headers first, then those that Claude Code and Codex send by themselves."""
+    pipeline = _id(headers, b"x-airlock-pipeline") or _id(headers, b"x-claude-code-session-id")
+    task = _id(headers, b"x-airlock-task")
+    parent = _id(headers, b"x-airlock-parent-task")
+    if b"x-claude-code-agent-id" in headers and not task:
+        task = _id(headers, b"x-claude-code-agent-id")
+        parent = parent or _id(headers, b"x-claude-code-parent-agent-id")
+    if b"session-id" in headers or b"session_id" in headers:
+        session = _id(headers, b"session-id") or _id(headers, b"session_id")
+        pipeline = pipeline or session
+        if not task and (b"x-codex-parent-thread-id" in headers or b"x-openai-subagent" in headers):
+            task, spawner = _id(headers, b"thread-id"), _id(headers, b"x-codex-parent-thread-id")
+            parent = parent or ("" if spawner == session else spawner)  # the main thread is the run, not a task
+    pipeline_cap, task_cap = _usd(headers, b"x-airlock-pipeline-max-usd"), _usd(headers, b"x-airlock-task-max-usd")
+    if pinned and (pinned.pipeline or pinned.task):
+        if pinned.task:
+            return pinned
+        pipeline, pipeline_cap = pinned.pipeline, tighter(pipeline_cap, pinned.pipeline_cap)
+    if pipeline_cap is not None and not pipeline:
+        raise InvalidRequest("X-Airlock-Pipeline-Max-Usd needs X-Airlock-Pipeline to name the run.", "invalid_header")
+    if pipeline or task or parent or task_cap is not None:
+        return Run(pipeline, task, parent, pipeline_cap, task_cap)
+    return _NO_RUN
+
+
+def read_urgency(headers: Headers, client: Client) -> tuple[int, int]:
+    """The priority and the longest wait. A header can only give up what the operator allowed."""
+    priority, max_wait = client.priority, client.policy.max_wait
+    if (asked := headers.get(b"x-airlock-priority")) is not None:
+        if (name := asked.decode("latin-1").strip().lower()) not in PRIORITIES:
+            raise InvalidRequest("X-Airlock-Priority must be high, normal or low.", "invalid_header")
+        priority = max(priority, PRIORITIES.index(name))
+    if (asked := headers.get(b"x-airlock-max-wait")) is not None:
+        if not re.fullmatch(rb"\d{1,12}(\.\d{0,20})?\s*", asked):
+            raise InvalidRequest("X-Airlock-Max-Wait must be a number of seconds, 0 or more.", "invalid_header")
+        max_wait = min(max_wait, int(float(asked) * SECOND))
+    return priority, max_wait

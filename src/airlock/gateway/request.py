@@ -1,0 +1,164 @@
+"""Reads a request, and works out where it could go and the most that it could cost there."""
+
+import re
+import time
+from urllib.parse import unquote
+
+from msgspec.structs import replace
+
+from airlock.apis import body, prefixes
+from airlock.apis.base import Api
+from airlock.apis.chat import Chat, Embeddings
+from airlock.apis.gemini import Gemini
+from airlock.apis.messages import CountTokens, Messages
+from airlock.apis.prefixes import Chain, Prefixes
+from airlock.apis.responses import Responses
+from airlock.config.routes import Deployment, Routes
+from airlock.errors import InvalidRequest
+from airlock.gateway import headers
+from airlock.http.encodings import UnknownEncoding, decompress
+from airlock.http.exchange import Exchange
+from airlock.http.server import MAX_BODY
+from airlock.pricing.demand import Demand
+from airlock.rules.calls import Offer
+from airlock.rules.policy import Calendar, Client
+from airlock.text import check_id, nearest
+
+BYTES_PER_TOKEN = 4  # what pacing expects
+MOST_BYTES_PER_TOKEN = 10  # past this, a call is plainly too large for a token limit
+IMAGE_TOKENS = 1500  # what pacing expects
+
+APIS: dict[bytes, Api] = {
+    prefix + path: api
+    for prefix in (b"/v1", b"")
+    for path, api in (
+        (b"/chat/completions", Chat()),
+        (b"/responses", Responses()),
+        (b"/embeddings", Embeddings()),
+        (b"/messages", Messages()),
+        (b"/messages/count_tokens", CountTokens()),
+    )
+}
+GEMINI = Gemini()
+GEMINI_PATH = re.compile(rb"/v1beta/models/(.+)(:generateContent|:streamGenerateContent)")
+
+
+def api_at(path: bytes) -> Api | None:
+    return APIS.get(path) or (GEMINI if GEMINI_PATH.fullmatch(path) else None)
+
+
+def _decoded(exchange: Exchange) -> bytes:
+    try:
+        return decompress(exchange.body, exchange.headers[b"content-encoding"], MAX_BODY)
+    except UnknownEncoding:
+        raise InvalidRequest("Content-Encoding must be gzip, deflate or zstd.", "unsupported_encoding") from None
+    except OverflowError:
+        raise InvalidRequest(
+            f"The request body is larger than {MAX_BODY >> 20} MiB, decoded.", "request_too_large"
+        ) from None
+    except ValueError as error:
+        raise InvalidRequest(
+            f"The request body does not match its Content-Encoding: {error}.", "invalid_encoding"
+        ) from None
+
+
+class Request:
+    __slots__ = (
+        "action",
+        "api",
+        "chains",
+        "demand",
+        "demands",
+        "deployments",
+        "fields",
+        "headers",
+        "model",
+        "size",
+        "stream",
+    )
+
+    def __init__(self, exchange: Exchange, api: Api, routes: Routes) -> None:
+        raw = _decoded(exchange) if b"content-encoding" in exchange.headers else exchange.body
+        self.api, self.size = api, len(raw)
+        self.headers = headers.upstream(exchange.headers)
+        self.fields = fields = body.parse(raw)
+        if api is GEMINI:
+            self._read_gemini_path(exchange.path)
+        else:
+            self.action = b""
+            self.model = body.TEXT(fields, "model") or ""
+            self.stream = "stream" in fields and bool(body.FLAG(fields, "stream"))
+        self.deployments = routes.known(self.model, api.name) or self._find(routes)
+        self.demand = api.read_request(raw, fields)
+        if b"anthropic-beta" in exchange.headers:
+            self.demand.long_context = b"context-1m" in exchange.headers[b"anthropic-beta"]
+        self.demands: list[Demand] = []
+        self.chains: list[Chain | None] = []
+
+    def _read_gemini_path(self, path: bytes) -> None:
+        match = GEMINI_PATH.fullmatch(path)
+        assert match is not None
+        self.model, self.action = unquote(match[1].decode("latin-1")), match[2]
+        self.stream = self.action != b":generateContent"
+
+    def _find(self, routes: Routes) -> list[Deployment]:
+        try:
+            check_id(self.model, "'model'")
+        except ValueError as error:
+            raise InvalidRequest(f"{error}.", "invalid_value") from None
+        if found := routes.find(self.model, self.api.name):
+            return found
+        if self.model in routes.names():
+            raise InvalidRequest(
+                f"The provider of '{self.model}' does not speak this API, and Airlock does not translate. "
+                "Call it through /v1/chat/completions.",
+                "unsupported_api",
+            )
+        message = f"The model '{self.model}' is not in this Airlock's model_list.{nearest(self.model, routes.names())}"
+        raise InvalidRequest(message, "model_not_found")
+
+    def offers(self, client: Client, known: Prefixes) -> list[Offer]:
+        offers, now, api = [], time.time_ns(), self.api
+        for deployment in self.deployments:
+            demand = api.adjust(self.demand, deployment.row, deployment.model)
+            text_tokens, chain = demand.text_bytes, None
+            if text_tokens >= prefixes.SMALLEST and api.conversation and not (demand.elastic or demand.unbounded):
+                owner = f"{client.id}\t{deployment.target.gates[0].key}\t{deployment.model}\t{api.name}".encode()
+                chain = known.chain(owner, self.fields, api.conversation)
+                text_tokens = min(text_tokens, known.bound(chain, self.size) + demand.deferred_bytes)
+            self.demands.append(demand)
+            self.chains.append(chain)
+
+            if api.free:
+                offers.append(Offer(replace(deployment.target, calendar=Calendar(), gates=()), 0))
+                continue
+            fixed, per_million = deployment.priced.quote(demand, text_tokens, now) or (None, 0)
+            likely = min(text_tokens, demand.text_bytes // BYTES_PER_TOKEN)
+            offers.append(
+                Offer(
+                    deployment.target,
+                    fixed,
+                    per_million,
+                    deployment.priced.max_output if demand.cap is None else demand.cap,
+                    demand.cap is not None,
+                    demand.least_cap,
+                    likely + demand.images * IMAGE_TOKENS,
+                    0
+                    if demand.cache_marks and deployment.row.cached_is_free
+                    else demand.text_bytes // MOST_BYTES_PER_TOKEN,
+                    demand.choices,
+                    demand.hosted or demand.unbounded,
+                )
+            )
+        return offers
+
+    def rewrite(self, index: int, cap: int | None) -> tuple[bytes, bool]:
+        """The body to send, and whether it asks for usage that the client did not."""
+        deployment, api, fields = self.deployments[index], self.api, self.fields
+        if deployment.model != self.model and "model" in fields:
+            fields["model"] = body.raw(f"models/{deployment.model}" if api is GEMINI else deployment.model)
+        if cap is not None:
+            api.set_cap(fields, cap, deployment.row)
+        hide_usage = api.prepare(fields, self.demand, deployment.row, self.stream)
+        self.fields = {}  # a stream may last minutes, and the prompt is no longer needed
+        return body.encode(fields), hide_usage

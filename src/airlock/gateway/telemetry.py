@@ -1,0 +1,176 @@
+"""One event per call, which feeds the log, the metrics and the console. It holds no prompt, answer or key."""
+
+import asyncio
+import contextlib
+import time
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from airlock.engine.engine import Engine
+from airlock.errors import StoreUnavailable
+from airlock.money import NANOS_PER_USD
+from airlock.rules.book import Book
+from airlock.rules.calls import Outcome, Refusal
+from airlock.rules.periods import SECOND, iso
+from airlock.rules.records import Hold, Note
+
+BUCKETS_MS = (5, 25, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 300_000)
+MOST_SERIES = 2000
+RECENT_REFUSALS = 50
+QUEUE_NEWS_LASTS = 3 * SECOND
+FLUSH_SECONDS = 0.05
+PUBLISH_SECONDS = 0.5
+
+REFUSALS_KEY = "note\trefusals"
+QUEUES_KEY = "note\tqueues"
+
+
+class CallEvent(Struct, gc=False, tag_field="event", tag="call"):
+    time_ns: int
+    id: str
+    status: int = 499  # until something is sent
+    outcome: str = "internal_error"
+    client: str = ""
+    team: str = ""
+    pipeline: str = ""
+    task: str = ""
+    provider: str = ""
+    model: str = ""
+    cost_usd: float = 0
+    estimated: bool = False
+    input_tokens: int = 0
+    output_tokens: int = 0
+    queued_ms: int = 0
+    duration_ms: float = 0
+    detail: str = ""
+
+    def settled(self, hold: Hold, outcome: Outcome) -> None:
+        self.provider, self.model, self.outcome, self.detail = (
+            hold.provider,
+            hold.model,
+            outcome.verdict,
+            outcome.reason,
+        )
+        self.cost_usd = (outcome.nanos if outcome.known else max(outcome.nanos, hold.nanos)) / NANOS_PER_USD
+        self.estimated = not outcome.known
+        self.input_tokens, self.output_tokens = outcome.input_tokens, outcome.output_tokens
+
+    def refused(self, refusal: Refusal) -> None:
+        """The message of a bad request may quote it, so only the code is kept."""
+        self.outcome = f"refused_{refusal.source}"
+        self.detail = refusal.code if refusal.source == "request" else refusal.message
+
+
+def counters_key(instance: str) -> str:
+    return "note\tcounters\t" + instance
+
+
+class Telemetry:
+    """Workers of one gateway share an `instance`, and add their counts to one record under it."""
+
+    def __init__(self, instance: str = "", write: Callable[[list[Any]], None] | None = None) -> None:
+        self.instance = instance
+        self.log_calls = True
+        self._write = write
+        self._events: list[CallEvent] = []
+        self._calls: dict[tuple[str, ...], list[float]] = {}  # calls, dollars, input tokens, output tokens
+        self._times = self._no_times()
+        self._refusals: deque[CallEvent] = deque(maxlen=RECENT_REFUSALS)
+        self._had_queue = False
+
+    @staticmethod
+    def _no_times() -> dict[str, list[float]]:
+        return {name: [0] * (len(BUCKETS_MS) + 2) for name in ("duration", "queue")}  # the buckets, the rest, the sum
+
+    def record(self, event: CallEvent) -> None:
+        event.duration_ms = (time.time_ns() - event.time_ns) // 1000 / 1000
+        self._events.append(event)
+
+    def note(self, fields: dict[str, Any]) -> None:
+        """Log something other than a call."""
+        if self._write:
+            self._write([{"event": "", "time_ns": time.time_ns()} | fields])
+
+    def flush(self) -> None:
+        events, self._events = self._events, []
+        if events and self._write and self.log_calls:
+            self._write(events)
+        calls, durations, waits = self._calls, self._times["duration"], self._times["queue"]
+        for event in events:
+            series = (event.provider, event.model, event.team, event.outcome)
+            sums = calls.get(series) or calls.setdefault(series, [0, 0, 0, 0])
+            sums[0] += 1
+            sums[1] += event.cost_usd
+            sums[2] += event.input_tokens
+            sums[3] += event.output_tokens
+            durations[bisect_left(BUCKETS_MS, event.duration_ms)] += 1
+            durations[-1] += event.duration_ms
+            waits[bisect_left(BUCKETS_MS, event.queued_ms)] += 1
+            waits[-1] += event.queued_ms
+            if event.status >= 400 and event.detail:
+                self._refusals.append(event)
+
+    async def run(self, engine: Engine) -> None:
+        await asyncio.gather(self._keep_flushing(), self._keep_publishing(engine))
+
+    async def _keep_flushing(self) -> None:
+        while True:
+            await asyncio.sleep(FLUSH_SECONDS)
+            self.flush()
+
+    async def _keep_publishing(self, engine: Engine) -> None:
+        while True:
+            await asyncio.sleep(PUBLISH_SECONDS)
+            if self._calls or self._had_queue or engine.batches.queue.size:
+                with contextlib.suppress(StoreUnavailable):
+                    await self.publish(engine)
+
+    async def publish(self, engine: Engine) -> None:
+        """Put this process's news where every worker can read it."""
+        self.flush()
+        calls, times, refusals = self._calls, self._times, list(self._refusals)
+        self._calls, self._times, self._had_queue = {}, self._no_times(), bool(engine.batches.queue.size)
+        self._refusals.clear()
+        await engine.ask(partial(self._merge, engine, calls, times, refusals))
+
+    def _merge(
+        self,
+        engine: Engine,
+        calls: dict[tuple[str, ...], list[float]],
+        times: dict[str, list[float]],
+        refusals: list[CallEvent],
+        book: Book,
+        now: int,
+    ) -> None:
+        if calls and self.instance:
+            stored = book.records[counters_key(self.instance)].body
+            totals = dict(stored.get("calls", {}))
+            for series, sums in calls.items():
+                name = "\t".join(series)
+                if name not in totals and len(totals) >= MOST_SERIES:
+                    name = f"other\tother\tother\t{series[3]}"
+                totals[name] = _add(totals.get(name), sums)
+            times = {name: _add(stored.get(name), counts) for name, counts in times.items()}
+            book.put(counters_key(self.instance), Note({"calls": totals, **times}))
+        if refusals:
+            names = ("client", "team", "provider", "model", "status", "outcome", "detail")
+            recent = [{"at": iso(e.time_ns), **{name: getattr(e, name) for name in names}} for e in reversed(refusals)]
+            recent += book.records[REFUSALS_KEY].body.get("recent", [])
+            book.put(REFUSALS_KEY, Note({"recent": recent[:RECENT_REFUSALS]}))
+        node, lengths, before = engine.batches.node, engine.batches.queue.lengths(), book.records[QUEUES_KEY].body
+        if lengths or node in before:
+            queues = {
+                other: news for other, news in before.items() if other != node and news["at"] > now - QUEUE_NEWS_LASTS
+            }
+            longest = dict(sorted(lengths.items(), key=lambda item: -item[1])[:200])
+            mine = {node: {"at": now, "lines": longest, "total": sum(lengths.values())}} if lengths else {}
+            book.put(QUEUES_KEY, Note(queues | mine))
+
+
+def _add(old: list[float] | None, new: list[float]) -> list[float]:
+    return new if old is None else [a + b for a, b in zip(old, new, strict=True)]

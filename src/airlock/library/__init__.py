@@ -1,0 +1,1 @@
+"""The gateway's engine, inside the caller's own process."""

@@ -1,0 +1,1 @@
+"""What a call could cost, and what it did."""

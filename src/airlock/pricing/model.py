@@ -1,0 +1,151 @@
+"""The most that a request can cost on one model, and the cost of what it used."""
+
+import time
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from functools import cached_property
+from math import ceil
+
+from airlock.money import MAX_CHARGE_USD, NANOS_PER_USD
+from airlock.pricing import catalogue
+from airlock.pricing.demand import Demand, Usage
+from airlock.pricing.rates import STANDARD, Price
+
+OVERHEAD_TOKENS = 1000  # chat templates, and the provider's own system and tool prompts
+HOSTED_TOOL_TOKENS = 200_000
+UNKNOWN_WINDOW = 1_000_000
+GEO_PERCENT = 110  # Anthropic's surcharge for inference kept in one region
+MILLION = 1_000_000
+
+_NO_SURCHARGE = ("global", "not_available", "")
+_MAX_CHARGE = MAX_CHARGE_USD * NANOS_PER_USD
+
+
+class Model:
+    def __init__(
+        self,
+        catalogue_id: str,
+        name: str,
+        overrides: Mapping[str, Decimal] | None = None,
+        max_input: int | None = None,
+        max_output: int | None = None,
+        hosted_tokens: int = HOSTED_TOOL_TOKENS,
+        configured: Callable[[str], "Model | None"] = lambda name: None,
+    ) -> None:
+        self.catalogue_id, self.name, self.hosted_tokens = catalogue_id, name, hosted_tokens
+        self.price = catalogue.find_price(catalogue_id, name, overrides or {}, time.time_ns())
+        self.max_output = max_output or catalogue.max_output_tokens(name)
+        self._max_input = max_input
+        self._configured = configured
+        self._relatives: dict[str, Model] = {}
+        # An account's settings can make every call dearer. Until an answer shows them, holds assume the worst.
+        listed = not overrides
+        self._usual_tier = "priority" if listed and catalogue.has_priority_tier(catalogue_id, name) else STANDARD
+        self._usual_geo = "us" if listed and catalogue_id == "anthropic" else ""
+        self._seen_dearer = False
+        self._listed = listed
+
+    @cached_property
+    def window(self) -> int | None:
+        return self._max_input or catalogue.context_window(self.catalogue_id, self.name)
+
+    def relative(self, name: str) -> "Model":
+        """Another model of the same provider, which a request or an answer names."""
+        if name not in self._relatives:
+            if len(self._relatives) > 64:
+                self._relatives.clear()
+            self._relatives[name] = self._configured(name) or Model(self.catalogue_id, name)
+        return self._relatives[name]
+
+    def input_bound(self, demand: Demand, text_tokens: int) -> int:
+        tokens = text_tokens + OVERHEAD_TOKENS + demand.hidden_tokens
+        if demand.images:
+            tokens += demand.images * catalogue.image_tokens(self.name)
+        if demand.unbounded or (demand.generates and (self._listed or self._max_input)):
+            window = None if demand.long_context else self.window
+            tokens = window or max(tokens, UNKNOWN_WINDOW) if demand.unbounded else min(tokens, window or tokens)
+        return tokens + self.hosted_tokens if demand.hosted else tokens
+
+    def quote(self, demand: Demand, text_tokens: int, at: int) -> tuple[int, int] | None:
+        """Nano-dollars whatever the output, and per million tokens of output cap. None if some price is unknown."""
+        tokens = self.input_bound(demand, text_tokens)
+        quote = self._worst(demand, tokens, at)
+        if quote is None or not (demand.alternatives or demand.helpers):
+            return quote
+        fixed, per_million = quote
+        for name in demand.alternatives:
+            other = self.relative(name)
+            if (quote := other._worst(demand, other.input_bound(demand, text_tokens), at)) is None:
+                return None
+            fixed, per_million = max(fixed, quote[0]), max(per_million, quote[1])
+        for name, cap in demand.helpers:
+            if (quote := self.relative(name)._worst(demand, tokens, at)) is None:
+                return None
+            fixed += quote[0] + ceil((cap or 0) * quote[1] / MILLION)
+            per_million += quote[1] if cap is None else 0
+        return fixed, per_million
+
+    def _worst(self, demand: Demand, tokens: int, at: int) -> tuple[int, int] | None:
+        price = self.price
+        if price is None or (demand.generates and not price.has_output):
+            return None
+        tier = self._usual_tier if demand.tier is None else demand.tier
+        rates = price.dearest(tokens, (STANDARD, tier) if tier in catalogue.TIER_MULTIPLES else (STANDARD,), at)
+        rate_in, rate_out = rates.input, rates.output
+        if demand.cache_marks or (price.writes_unasked and demand.generates):
+            rate_in = max(rate_in, rates.cache_write, rates.cache_write_1h if demand.long_cache else 0)
+        if demand.audio or demand.unbounded:
+            rate_in = max(rate_in, rates.audio_input)
+        if demand.rich_output or "image" in self.name:
+            rate_out = max(rate_out, rates.audio_output, rates.image_output)
+        fixed = tokens * rate_in * demand.passes + demand.extra_output * rate_out * demand.choices
+        rate_out *= demand.passes * demand.choices
+        if (self._usual_geo if demand.geo is None else demand.geo) not in _NO_SURCHARGE:
+            fixed, rate_out = -(-fixed * GEO_PERCENT // 100), -(-rate_out * GEO_PERCENT // 100)
+        fixed += rates.request + demand.searches * max(rates.search, rates.file_search)
+        return -(-fixed // MILLION), rate_out if demand.generates else 0
+
+    def cost(self, usage: Usage, demand: Demand, at: int) -> int:
+        """Rounded up, once, to a whole nano-dollar. With no price it is 0: such a call is under no budget."""
+        tier = usage.tier or demand.tier or STANDARD
+        tier = tier if tier in catalogue.TIERS else STANDARD
+        geo = usage.geo or demand.geo or ""
+        if demand.tier is None and (tier in catalogue.TIER_MULTIPLES or not self._seen_dearer):
+            self._usual_tier = tier
+            self._seen_dearer = tier in catalogue.TIER_MULTIPLES
+        if demand.geo is None:
+            self._usual_geo = geo
+        if self.price is None:
+            return 0
+
+        total = 0
+        for part in usage.parts or (usage,):
+            named = part.model and (demand.alternatives or demand.helpers or usage.parts) and part.model != self.name
+            price = self.relative(part.model).price if part.model and named else None
+            total += _token_cost(price or self.price, part, tier, at)
+        if geo not in _NO_SURCHARGE:
+            total = -(-total * GEO_PERCENT // 100)
+        rates = self.price.rates(0, STANDARD, at)
+        total += rates.request + usage.searches * rates.search + usage.file_searches * rates.file_search
+        return min(-(-total // MILLION), _MAX_CHARGE)
+
+
+def _token_cost(price: Price, usage: Usage, tier: str, at: int) -> int:
+    """Providers' details can add up to more than their totals, so each takes only what is left."""
+    rates = price.rates(usage.input, tier, at)
+    fresh, text, total = usage.input, usage.output, 0
+    if usage.cache_read or usage.cache_write or usage.audio_input:
+        long_lived = min(usage.cache_write_1h, usage.cache_write)
+        for count, rate in (
+            (usage.cache_read, rates.cache_read),
+            (long_lived, rates.cache_write_1h),
+            (usage.cache_write - long_lived, rates.cache_write),
+            (usage.audio_input, rates.audio_input),
+        ):
+            count = min(count, fresh)
+            fresh, total = fresh - count, total + count * rate
+    if usage.audio_output or usage.image_output:
+        for count, rate in ((usage.audio_output, rates.audio_output), (usage.image_output, rates.image_output)):
+            count = min(count, text)
+            text, total = text - count, total + count * rate
+    return total + fresh * rates.input + text * rates.output

@@ -1,0 +1,66 @@
+"""Prices as integers: nano-dollars per million tokens, or per million searches or requests."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from airlock.rules.periods import HOUR
+
+STANDARD = ""
+SLOT = HOUR // 2  # no price changes within one
+
+
+class Rates(NamedTuple):
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+    cache_write_1h: int
+    audio_input: int
+    audio_output: int
+    image_output: int
+    search: int
+    file_search: int
+    request: int
+
+
+TOKEN_RATES = Rates._fields[:8]
+
+# Past each number of input tokens, every token of the call is at that step's rates. Highest step first.
+Tariff = tuple[tuple[int, Rates], ...]
+
+
+def step(tariff: Tariff, input_tokens: int) -> Rates:
+    for start, rates in tariff:
+        if input_tokens > start:
+            return rates
+    return tariff[-1][1]
+
+
+class Price:
+    """One model's rates by time and service tier, looked up once and not per call."""
+
+    def __init__(self, tariff: Callable[[int, str], Tariff], writes_unasked: bool, has_output: bool) -> None:
+        self._tariff = tariff
+        self.writes_unasked = writes_unasked  # it charges for cache writes that the request did not mark
+        self.has_output = has_output
+        self._known: dict[tuple[int, str | tuple[str, ...]], Tariff] = {}
+
+    def rates(self, input_tokens: int, tier: str, at: int) -> Rates:
+        key = (at // SLOT, tier)
+        return step(self._known.get(key) or self._keep(key, self._tariff(at, tier)), input_tokens)
+
+    def dearest(self, input_tokens: int, tiers: tuple[str, ...], at: int) -> Rates:
+        """The most that each thing can cost in these tiers, now or after the longest wait in the queue."""
+        key = (at // SLOT, tiers)
+        if key not in self._known:
+            tariffs = [self._tariff(when, tier) for when in (at, at + SLOT, at + 2 * SLOT) for tier in tiers]
+            starts = sorted({start for tariff in tariffs for start, _ in tariff}, reverse=True)
+            reached = {s: [rates for tariff in tariffs for start, rates in tariff if start <= s] for s in starts}
+            self._keep(key, tuple((s, Rates(*map(max, zip(*reached[s], strict=True)))) for s in starts))
+        return step(self._known[key], input_tokens)
+
+    def _keep(self, key: tuple[int, str | tuple[str, ...]], tariff: Tariff) -> Tariff:
+        if len(self._known) > 64:
+            self._known.clear()
+        self._known[key] = tariff
+        return tariff

@@ -1,0 +1,92 @@
+"""What a provider's error means, whether it came as a status or inside a 200."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from airlock.providers.hints import retry_hint
+from airlock.providers.table import COMMON_SIGNS, Provider
+from airlock.rules.calls import Verdict
+
+_PRIVATE = re.compile(r"\b(?:org|proj|sk|gsk|pplx|user)[-_][\w*-]{3,}|\bAIza[\w-]+|\b[0-9a-f]{8}(?:-[0-9a-f]{4,12}){4}")
+_SUMMARY = {
+    Verdict.THROTTLED: "rate limited",
+    Verdict.OUT_OF_CREDIT: "credit or quota exhausted",
+    Verdict.TOO_LARGE: "request too large",
+    Verdict.FAILED: "provider overloaded or failing",
+    Verdict.CALLER_FAULT: "request rejected",
+}
+
+
+class Diagnosis(msgspec.Struct, frozen=True):
+    verdict: Verdict
+    reason: str  # in Airlock's words alone, so that it is safe to store and to show to other clients
+    hint: int | None
+    code: str | None
+    message: str  # the provider's, less anything that names the account
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [_object(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def error_in(body: bytes) -> dict[str, Any]:
+    """The error object of a response, which may be wrapped in an array, nested under `error`, or flat."""
+    try:
+        outer = next(iter(_objects(msgspec.json.decode(body))), {})
+    except (ValueError, RecursionError):
+        return {}
+    return {"message": outer["error"]} if isinstance(outer.get("error"), str) else _object(outer.get("error")) or outer
+
+
+def classify(provider: Provider, status: int, error: object, headers: Mapping[bytes, bytes], now: int) -> Diagnosis:
+    error = _object(error)
+    details, metadata = _objects(error.get("details")), _object(error.get("metadata"))
+    if status < 300:
+        headers = {}  # they were sent before the error, and Anthropic puts retry-after on successes
+        inner = next(
+            (str(error[f]) for f in ("status_code", "code") if re.fullmatch("[45][0-9]{2}", str(error.get(f)))), 0
+        )
+        status = int(inner)
+    headers = {
+        **{str(k).lower().encode(): str(v).encode() for k, v in _object(metadata.get("headers")).items()},
+        **headers,
+    }
+
+    named = [error.get("type"), error.get("code"), error.get("status"), metadata.get("limit_source")]
+    codes = {str(code).lower() for code in (*named, *(detail.get("error_code") for detail in details))} | set(metadata)
+    if any("PerDay" in str(v.get("quotaId")) for detail in details for v in _objects(detail.get("violations"))):
+        codes.add("per_day")
+    message = str(error.get("message") or "")[:1000]
+
+    for sign in (*provider.signs, *COMMON_SIGNS):
+        if (
+            sign.status in (0, status)
+            and (not sign.codes or not codes.isdisjoint(sign.codes))
+            and re.search(sign.message, message, re.IGNORECASE)
+            and not (sign.verdict is Verdict.FAILED and not sign.status and 400 <= status < 500)
+        ):
+            verdict = sign.verdict
+            break
+    else:
+        verdict = Verdict.FAILED if status >= 500 else Verdict.CALLER_FAULT
+
+    delay = next((str(detail["retryDelay"]) for detail in details if "retryDelay" in detail), "")
+    known = next((code for code in sign.codes if code in codes), "") if verdict is sign.verdict else ""
+    evidence = " ".join(str(part) for part in (status, known) if part)
+    code = next(
+        (c for c in (error.get("code"), *(d.get("error_code") for d in details)) if isinstance(c, str) and c), None
+    )
+    return Diagnosis(
+        verdict,
+        _SUMMARY[verdict] + (f" ({evidence})" if evidence else ""),
+        retry_hint(headers, delay, message, now),
+        code and code[:100],
+        _PRIVATE.sub("[hidden]", message),
+    )

@@ -1,0 +1,72 @@
+"""How long a provider says to wait, and what it says of its limits. Nonsense reads as nothing said."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+from airlock.providers.table import Dialect
+from airlock.rules.calls import Heard
+from airlock.rules.periods import DAY, HOUR, MILLISECOND, MINUTE, SECOND
+
+LONGEST = 366 * DAY
+
+_UNITS = {"h": HOUR, "m": MINUTE, "s": SECOND, "ms": MILLISECOND, "us": 1000, "µs": 1000, "ns": 1}
+_NUMBER = r"\d{1,19}(?:\.\d{1,12})?"
+_PART = re.compile(rf"({_NUMBER})(ms|us|µs|ns|h|m|s)", re.ASCII)
+_DURATION = re.compile(rf"(?:{_PART.pattern}){{1,4}}", re.ASCII)
+_BARE = re.compile(_NUMBER, re.ASCII)
+_IN_MESSAGE = re.compile(rf"(?:try again|retry) in ({_DURATION.pattern})", re.ASCII | re.IGNORECASE)
+
+
+def parse_wait(text: str, now: int) -> int | None:
+    """Seconds, a Go or protobuf duration, an HTTP date, RFC 3339, or a time since the epoch."""
+    text = text.strip()
+    wait: float
+    if _DURATION.fullmatch(text):
+        wait = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))
+    elif _BARE.fullmatch(text):
+        number = float(text)
+        wait = number * SECOND if number < 1e9 else number * (SECOND if number < 1e12 else MILLISECOND) - now
+    else:
+        try:
+            moment = datetime.fromisoformat(text) if text[:4].isdigit() else parsedate_to_datetime(text)
+            wait = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * SECOND - now
+        except (ValueError, OverflowError):
+            return None
+    return max(0, round(wait)) if wait <= LONGEST else None
+
+
+def retry_hint(headers: Mapping[bytes, bytes], delay: str, message: str, now: int) -> int | None:
+    """The most direct of what an error says: `delay` is a field of its body."""
+    said = {name.decode("latin-1"): value.decode(errors="replace") for name, value in headers.items()}
+    in_message = _IN_MESSAGE.search(message)
+    for text in (
+        said.get("retry-after-ms", "") + "ms",
+        said.get("retry-after", ""),
+        delay,
+        in_message and in_message[1],
+    ):
+        if text and (wait := parse_wait(text, now)) is not None:
+            return wait
+    resets = [
+        parse_wait(value, now)
+        for name, value in said.items()
+        if "ratelimit" in name and "reset" in name and said.get(name.replace("reset", "remaining"), "0") == "0"
+    ]
+    return max((wait for wait in resets if wait is not None), default=None)
+
+
+def _count(value: bytes | None) -> int:
+    return int(value) if value and value.isdigit() and len(value) < 16 else -1
+
+
+def limits_heard(dialect: Dialect, headers: Mapping[bytes, bytes], now: int) -> Heard:
+    heard = {}
+    for kind, limit, remaining, reset in dialect:
+        if limit in headers or remaining in headers:
+            reset_in = parse_wait(headers[reset].decode(errors="replace"), now) if reset in headers else None
+            # These are limits per minute, so a longer reset is not one to stall a model for.
+            reset_in = -1 if reset_in is None else min(reset_in, 2 * MINUTE)
+            heard[kind] = (_count(headers.get(limit)), _count(headers.get(remaining)), reset_in)
+    return heard

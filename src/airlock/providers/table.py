@@ -1,0 +1,212 @@
+"""One row per provider."""
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from airlock.rules.calls import Verdict
+
+
+class Sign(Struct, frozen=True):
+    """How to recognise a kind of error. Every part that is given must match."""
+
+    verdict: Verdict
+    status: int = 0
+    codes: tuple[str, ...] = ()  # any of the error's types and codes
+    message: str = ""  # a regular expression
+
+
+Dialect = tuple[tuple[str, bytes, bytes, bytes], ...]  # a kind of limit, and its limit, remaining and reset headers
+
+
+def _dialect(template: str, **kinds: str) -> Dialect:
+    def header(part: str, name: str) -> bytes:
+        return template.format(part=part, name=name).encode()
+
+    return tuple((k, header("limit", n), header("remaining", n), header("reset", n)) for k, n in kinds.items())
+
+
+_X_RATELIMIT = "x-ratelimit-{part}-{name}"
+_OPENAI_PATHS = {"chat": "/chat/completions", "responses": "/responses", "embeddings": "/embeddings"}
+_MESSAGES_PATHS = {"messages": "/messages", "count_tokens": "/messages/count_tokens"}
+_ALL_PATHS = _OPENAI_PATHS | _MESSAGES_PATHS
+_CREDIT, _THROTTLED, _TOO_LARGE = Verdict.OUT_OF_CREDIT, Verdict.THROTTLED, Verdict.TOO_LARGE
+
+
+class Provider(Struct, frozen=True):
+    prefix: str
+    base_url: str
+    key_variable: str = ""
+    base_variable: str = ""  # what its SDK reads its base URL from
+    catalogue: str = ""  # its id in genai-prices
+    models: str = ""  # a regular expression for its own model names
+    version: str = ""  # added to an api_base that lacks it
+    paths: dict[str, str] = field(default_factory=_ALL_PATHS.copy)
+    key_headers: dict[str, bytes] = {}  # by API, where it is not a bearer token
+    cap_field: str = "max_completion_tokens"  # in a chat request
+    only_cap_field: bool = False  # it ignores or rejects the other spelling
+    needs_usage_option: bool = True  # a chat stream carries usage only when asked
+    reports_cost: bool = False
+    counts_cap: bool = False  # the output cap counts against the token limit
+    keeps_cap: bool = False  # and what was not used is not given back
+    cached_is_free: bool = False  # cache reads do not count against the token limit
+    input_only: bool = False
+    dialect: Dialect = _dialect(_X_RATELIMIT, rpm="requests", tpm="tokens")
+    signs: tuple[Sign, ...] = ()
+
+
+# Tried after a provider's own signs.
+COMMON_SIGNS = (
+    Sign(_TOO_LARGE, 429, message="^request too large"),
+    Sign(_TOO_LARGE, 413),
+    Sign(
+        _CREDIT,
+        codes=(
+            "insufficient_quota",
+            "credit_balance_exhausted",
+            "organization_spend_limit_exceeded",
+            "project_spend_limit_exceeded",
+            "api_key_spend_limit_exceeded",
+            "organization_usage_limit_exceeded",
+            "enforced_spend_limit_reached",
+            "contract_spend_limit_reached",
+            "billing_error",
+        ),
+    ),
+    Sign(_CREDIT, 402),
+    Sign(_THROTTLED, 429),
+    Sign(_TOO_LARGE, codes=("rate_limit_exceeded",), message="^request too large"),
+    Sign(
+        _THROTTLED, codes=("rate_limit_exceeded", "rate_limit_error", "slow_down", "resource_exhausted", "rate_limited")
+    ),
+    Sign(
+        Verdict.FAILED, codes=("overloaded_error", "server_is_overloaded", "server_error", "api_error", "unavailable")
+    ),
+)
+
+_OPENAI = Provider(
+    "openai",
+    "https://api.openai.com/v1",
+    "OPENAI_API_KEY",
+    "OPENAI_BASE_URL",
+    "openai",
+    r"gpt-|chatgpt-|o\d|text-embedding-|codex-|ft:",
+    paths=_OPENAI_PATHS,
+    counts_cap=True,
+    keeps_cap=True,
+)
+# Any other server behind the `openai/` prefix.
+COMPATIBLE = replace(_OPENAI, paths=_ALL_PATHS, keeps_cap=False)
+
+_ROWS = (
+    _OPENAI,
+    Provider(
+        "anthropic",
+        "https://api.anthropic.com",
+        "ANTHROPIC_API_KEY",
+        "ANTHROPIC_BASE_URL",
+        "anthropic",
+        "claude-",
+        version="/v1",
+        paths={"chat": "/chat/completions", **_MESSAGES_PATHS},
+        key_headers=dict.fromkeys(_MESSAGES_PATHS, b"x-api-key"),
+        cap_field="max_tokens",
+        cached_is_free=True,
+        dialect=_dialect(
+            "anthropic-ratelimit-{name}-{part}", rpm="requests", tpm="tokens", itpm="input-tokens", otpm="output-tokens"
+        ),
+        signs=(
+            # Anchored, because a 400 can quote the caller's own words.
+            Sign(_CREDIT, 400, message="""^you have reached your specified|^[^"'`:]{0,60}credit balance is too low"""),
+        ),
+    ),
+    Provider(
+        "gemini",
+        "https://generativelanguage.googleapis.com",
+        "GEMINI_API_KEY",
+        "GOOGLE_GEMINI_BASE_URL",
+        "google",
+        "gemini-|gemma-",
+        version="/v1beta",
+        paths={"chat": "/openai/chat/completions", "embeddings": "/openai/embeddings", "gemini": "/models/{model}"},
+        key_headers={"gemini": b"x-goog-api-key"},
+        cap_field="max_tokens",
+        input_only=True,
+        signs=(Sign(_CREDIT, 429, codes=("per_day",)), Sign(_CREDIT, 429, message=r"limit: 0\b|credits are depleted")),
+    ),
+    Provider(
+        "azure",
+        "",
+        "AZURE_API_KEY",
+        "AZURE_API_BASE",
+        "azure",
+        version="/openai/v1",
+        paths=_OPENAI_PATHS,
+        key_headers=dict.fromkeys(_OPENAI_PATHS, b"api-key"),
+        counts_cap=True,
+        keeps_cap=True,
+    ),
+    Provider(
+        "openrouter",
+        "https://openrouter.ai/api/v1",
+        "OPENROUTER_API_KEY",
+        catalogue="openrouter",
+        models=r"[\w.-]+/",
+        cap_field="max_tokens",
+        needs_usage_option=False,
+        reports_cost=True,
+        signs=(
+            Sign(_THROTTLED, 402, codes=("openrouter_in_flight_budget",)),
+            Sign(_TOO_LARGE, 402, message="fewer max_tokens"),
+            Sign(_CREDIT, 403, codes=("limit_source",)),
+        ),
+    ),
+    Provider(
+        "groq",
+        "https://api.groq.com/openai/v1",
+        "GROQ_API_KEY",
+        catalogue="groq",
+        models="llama-|groq/|meta-llama/|openai/gpt-oss",
+        paths=_OPENAI_PATHS,
+        cached_is_free=True,
+        dialect=_dialect(_X_RATELIMIT, tpm="tokens"),  # its request limit is per day
+        signs=(Sign(_CREDIT, codes=("blocked_api_access",)), Sign(Verdict.FAILED, 498)),
+    ),
+    Provider(
+        "mistral",
+        "https://api.mistral.ai/v1",
+        "MISTRAL_API_KEY",
+        catalogue="mistral",
+        models=r"(open-)?\w+[sx]tral",
+        paths=_OPENAI_PATHS,
+        cap_field="max_tokens",
+        only_cap_field=True,
+        needs_usage_option=False,
+        dialect=_dialect(_X_RATELIMIT, rpm="req-minute", tpm="tokens-minute"),
+    ),
+    Provider(
+        "deepseek",
+        "https://api.deepseek.com",
+        "DEEPSEEK_API_KEY",
+        catalogue="deepseek",
+        models="deepseek-",
+        paths=_OPENAI_PATHS,
+        cap_field="max_tokens",
+        only_cap_field=True,
+    ),
+    Provider(
+        "perplexity",
+        "https://api.perplexity.ai",
+        "PERPLEXITY_API_KEY",
+        catalogue="perplexity",
+        models="sonar|pplx-",
+        paths=_OPENAI_PATHS,
+        cap_field="max_tokens",
+        only_cap_field=True,
+        needs_usage_option=False,
+        reports_cost=True,
+    ),
+    Provider("ollama", "http://localhost:11434", version="/v1", cap_field="max_tokens", only_cap_field=True),
+    Provider("hosted_vllm", "http://localhost:8000/v1", "HOSTED_VLLM_API_KEY", cap_field="max_tokens"),
+    Provider("simulated", "", version="/v1", paths={**_ALL_PATHS, "gemini": "beta/models/{model}"}),
+)
+PROVIDERS = {row.prefix: row for row in _ROWS}

@@ -1,0 +1,77 @@
+"""What a rule is handed: the records, and a place to say what it changed."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
+
+import msgspec
+
+from airlock.rules.records import BLANKS, KINDS, Entry
+
+_DECODERS = {kind: msgspec.json.Decoder(record) for kind, record in KINDS.items()}
+_PAST_EVERY_ID = "\U0010ffff"
+
+
+class Source(Protocol):
+    def load(self, keys: Sequence[str]) -> Iterable[tuple[str, bytes]]: ...
+
+    def scan(self, after: str, before: str, limit: int) -> Iterable[tuple[str, bytes]]: ...
+
+
+def decode(key: str, stored: bytes) -> Any:
+    return _DECODERS[key[: key.index("\t")]].decode(stored)
+
+
+def key_range(prefix: str, after: str = "") -> tuple[str, str]:
+    return max(prefix, after), prefix + _PAST_EVERY_ID
+
+
+class Records(dict[str, Any]):
+    """A cache that fills itself."""
+
+    def __init__(self, fetch: Callable[[Sequence[str]], None]) -> None:
+        self._fetch = fetch
+
+    def __missing__(self, key: str) -> Any:
+        self._fetch((key,))
+        return self[key]
+
+
+class Book:
+    """A rule checks first and changes records only once it has decided, so a refusal takes nothing."""
+
+    __slots__ = ("_source", "changed", "entries", "freed", "notices", "records")
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.records = Records(self.fetch)
+        self.changed: set[str] = set()
+        self.entries: list[Entry] = []
+        self.freed: set[str] = set()  # keys whose waiters should look again
+        self.notices: list[dict[str, Any]] = []  # events for the operator
+
+    def fetch(self, keys: Sequence[str]) -> None:
+        stored = dict(self._source.load(keys))
+        for key in keys:
+            if key in stored:
+                self.records[key] = decode(key, stored[key])
+            else:
+                blank = BLANKS.get(key[: key.index("\t")])
+                self.records[key] = blank and blank()
+
+    def put(self, key: str, record: object) -> None:
+        """Store a record, or with None delete it."""
+        self.records[key] = record
+        self.changed.add(key)
+
+    def scan(self, prefix: str, limit: int = 10_000, after: str = "") -> list[tuple[str, Any]]:
+        """The records under a prefix in key order, with this transaction's changes."""
+        low, high = key_range(prefix, after)
+        mine = {key for key in self.changed if low < key < high}
+        for key, stored in self._source.scan(low, high, limit + len(mine)):
+            if key not in self.records:
+                self.records[key] = decode(key, stored)
+            mine.add(key)
+        return [(key, self.records[key]) for key in sorted(mine) if self.records[key] is not None][:limit]
+
+    def turn_page(self) -> None:
+        self.changed, self.entries, self.freed, self.notices = set(), [], set(), []

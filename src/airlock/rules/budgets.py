@@ -1,0 +1,234 @@
+"""Whether a call's worst case fits every budget that it touches.
+
+*Room* is a limit less what is spent; *free* is room less what other calls hold. Only a lack of room refuses a call.
+A lack of free money makes it wait, since holds mostly come back.
+"""
+
+from typing import Any
+
+from airlock.money import show, to_usd
+from airlock.rules.book import Book
+from airlock.rules.calls import Offer, Refusal, Run, Wait
+from airlock.rules.periods import SECOND, iso
+from airlock.rules.policy import Client, Meter, Policy
+from airlock.rules.records import Account
+
+USEFUL_OUTPUT_TOKENS = 16_384
+PATIENCE = 5 * SECOND  # how long a call waits for its full cap before it takes a lower one
+NEAR_LIMIT_PERCENT = 80
+
+
+def pipeline_key(team: str, pipeline: str) -> str:
+    return f"pipeline\t{pipeline}\t{team}"
+
+
+def task_key(team: str, pipeline: str, task: str) -> str:
+    return f"task\t{task}\t{pipeline}\t{team}"
+
+
+def run_keys(team: str, run: Run) -> list[str]:
+    keys = [task_key(team, run.pipeline, task) for task in (run.task, run.parent) if task]
+    if run.pipeline:
+        keys.append(pipeline_key(team, run.pipeline))
+    return keys
+
+
+def run_meters(book: Book, client: Client, run: Run) -> list[Meter]:
+    """The call's pipeline, its task and the task's ancestors. Caps and parents named here stay with their ids."""
+    meters, changes = _lineage(book, client, run)
+    for key, cap, parent in changes:
+        account: Account = book.records[key]
+        account.cap, account.parent = tighter(account.cap, cap), parent
+        book.changed.add(key)
+    return meters
+
+
+def check_run(client: Client, run: Run, meters: list[Meter]) -> Refusal | None:
+    if not run.pipeline and client.policy.require_pipeline:
+        return Refusal("request", "pipeline_required", "Every call must name its run. Send X-Airlock-Pipeline.")
+    depth, most = len(meters) - bool(run.pipeline) + (not run.task), client.policy.max_task_depth
+    if depth > most:
+        advice = "Stop the recursion, or raise rate_limits.max_task_depth."
+        return Refusal(
+            "request", "max_task_depth", f"This task is nested deeper than max_task_depth ({most}). {advice}"
+        )
+    return None
+
+
+def _lineage(book: Book, client: Client, run: Run) -> tuple[list[Meter], list[tuple[str, int | None, str]]]:
+    """The meters, and the caps and parents that are news to the store."""
+    meters: list[Meter] = []
+    changes: list[tuple[str, int | None, str]] = []
+    if run.pipeline:
+        key, cap = pipeline_key(client.team, run.pipeline), run.pipeline_cap
+        meters.append(Meter(key, "pipeline", run.pipeline, client.pipeline_limit))
+        if cap is not None and tighter(book.records[key].cap, cap) != book.records[key].cap:
+            changes.append((key, cap, ""))
+    task, said, seen = run.task or run.parent, run if run.task else run.above, set[str]()
+    while task and task not in seen and len(seen) <= client.policy.max_task_depth:  # a cycle just ends the line
+        seen.add(task)
+        key = task_key(client.team, run.pipeline, task)
+        meters.append(Meter(key, "task", task, client.task_limit))
+        account: Account = book.records[key]
+        parent = account.parent  # the first parent named is for good, so a task cannot leave its ancestors' caps
+        if said and said.task == task:
+            parent = parent or said.parent
+            if parent != account.parent or tighter(account.cap, said.task_cap) != account.cap:
+                changes.append((key, said.task_cap, parent))
+            said = said.above
+        task = parent
+    return meters, changes
+
+
+def tighter(one: int | None, other: int | None) -> int | None:
+    return other if one is None or (other is not None and other < one) else one
+
+
+def limit_of(configured: int | None, account: Account) -> int | None:
+    """The figure that blocks calls, and the one that the operator is shown."""
+    if account.stopped:
+        return 0
+    if account.cap is not None:
+        configured = tighter(configured, account.cap)
+    return configured if configured is None else configured + account.topped_up
+
+
+Balance = tuple[Meter, Account, int]  # with the limit in force
+
+
+def balances_of(book: Book, meters: list[Meter], client: Client, run: Run) -> list[Balance]:
+    """The budgets that have a limit. A call with no task id is a task of its own, which needs no account."""
+    records, balances = book.records, []
+    if not run.task and (limit := tighter(client.task_limit, run.task_cap)) is not None:
+        balances.append((Meter("", "task", "", limit), Account(), limit))
+    for meter in meters:
+        account: Account = records[meter.key]
+        if (limit := limit_of(meter.limit, account)) is not None:
+            balances.append((meter, account, limit))
+    return balances
+
+
+def all_free(balances: list[Balance], need: int) -> bool:
+    for _, account, limit in balances:  # noqa: SIM110 (a generator would cost more than the check)
+        if account.spent + account.held + need > limit or not limit:
+            return False
+    return True
+
+
+def fits_now(book: Book, client: Client, run: Run, nanos: int, now: int) -> bool:
+    """Changes nothing, so caps that the store has not heard of yet are checked apart."""
+    meters, changes = _lineage(book, client, run)
+    balances = balances_of(book, [*meters, *client.calendar.at(now)], client, run)
+    balances += [(meters[0], book.records[key], cap) for key, cap, _ in changes if cap is not None]
+    return all_free(balances, nanos)
+
+
+def cost(offer: Offer, cap: int) -> int:
+    return (offer.fixed or 0) - (-cap * offer.per_million // 1_000_000)
+
+
+def fit(balances: list[Balance], offer: Offer, cap: int, policy: Policy, waited: int, now: int) -> int | Wait | Refusal:
+    """The output cap that the call may go with now."""
+    need = cost(offer, cap)
+    if all_free(balances, need):
+        return cap
+
+    least = min(cap, max(policy.min_output_tokens, offer.least_cap))
+    if short := out_of_room(balances, cost(offer, least)):
+        return refuse(short, cost(offer, least), offer.allowance, now)
+
+    room = min(limit - account.spent for _, account, limit in balances)
+    meter, account, limit = min(balances, key=lambda b: b[2] - b[1].spent - b[1].held)
+    free = limit - account.spent - account.held
+    fits_alone = need <= room
+    if offer.per_million:
+        affordable = _affordable(offer, free)
+        if affordable >= max(USEFUL_OUTPUT_TOKENS, least) and (waited >= PATIENCE or not fits_alone):
+            return _lowered(affordable, least)
+        if not fits_alone and (lowered := _lowered(_affordable(offer, room), least)) <= affordable:
+            return lowered
+    return Wait(meter.key, "budget_holds", describe(meter), PATIENCE - waited if waited < PATIENCE else None)
+
+
+def _affordable(offer: Offer, nanos: int) -> int:
+    return (nanos - (offer.fixed or 0)) * 1_000_000 // offer.per_million
+
+
+def _lowered(affordable: int, least: int) -> int:
+    """Half, so that other calls can run, but not so little that the answer is of no use."""
+    return max(affordable // 2, min(affordable, USEFUL_OUTPUT_TOKENS), least)
+
+
+def out_of_room(balances: list[Balance], need: int) -> Balance | None:
+    """Of the budgets that cannot pay `need` however long the call waits, the one that resets last."""
+    short = [b for b in balances if b[1].spent + need > b[2] or not b[2]]
+    return max(short, key=lambda b: (b[1].stopped, b[0].resets_at or float("inf"), b[1].spent - b[2]), default=None)
+
+
+def describe(meter: Meter) -> str:
+    if meter.scope == "system":
+        return "the system"
+    return f"{meter.scope} '{meter.id}'" if meter.id else "this call's task"
+
+
+def refuse(balance: Balance, need: int, allowance: str, now: int) -> Refusal:
+    meter, account, limit = balance
+    resets_at = iso(meter.resets_at) if meter.resets_at else None
+    if account.stopped:
+        message = f"An operator stopped {describe(meter)}. Start a new run to go on."
+    else:
+        message = (
+            f"The budget of {describe(meter)} cannot cover this call: {show(account.spent)} of {show(limit)} is "
+            f"spent, and the call could cost {show(need)}"
+            + (f", including an allowance for {allowance}. " if allowance else ". ")
+            + (f"It resets at {resets_at}; until then, raise" if resets_at else "Raise")
+            + " the limit, top it up or send a smaller request."
+        )
+    details: dict[str, Any] = {
+        "scope": meter.scope,
+        "id": meter.id,
+        "limit_usd": to_usd(limit),
+        "spent_usd": to_usd(account.spent),
+        "needed_usd": to_usd(need),
+        "resets_at": resets_at,
+    }
+    return Refusal("budget", "insufficient_quota", message, meter.resets_at and meter.resets_at - now, details)
+
+
+def announce(book: Book, key: str, share: float, thresholds: tuple[float, ...]) -> None:
+    """Tell the operator once when a budget passes a threshold. Tasks are too many to be news."""
+    account: Account = book.records[key]
+    reached = max((at for at in thresholds if account.alerted < at <= share), default=None)
+    scope, first, *rest = key.split("\t")
+    if reached is None or scope == "task":
+        return
+    account.alerted = reached
+    book.changed.add(key)
+    name, limit = first if scope == "pipeline" else rest[0], limit_of(account.limit, account) or 0
+    book.notices.append(
+        {
+            "event": "budget",
+            "text": f"The budget of {describe(Meter(key, scope, name, limit))} "
+            + ("is used up" if share >= 1 else f"has passed {reached:.0%}")
+            + f": {show(account.spent)} of {show(limit)} spent.",
+            "scope": scope,
+            "id": name,
+            "threshold": reached,
+            "spent_usd": to_usd(account.spent),
+            "limit_usd": to_usd(limit),
+        }
+    )
+
+
+def top_up(book: Book, key: str, nanos: int) -> None:
+    account: Account = book.records[key]
+    account.topped_up += nanos
+    account.alerted = 0.0
+    book.changed.add(key)
+    book.freed.add(key)
+
+
+def stop(book: Book, key: str) -> None:
+    book.records[key].stopped = True
+    book.changed.add(key)
+    book.freed.add(key)

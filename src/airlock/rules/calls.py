@@ -1,0 +1,132 @@
+"""What goes into admission and settlement, and what comes out."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from airlock import errors
+from airlock.rules.periods import whole_seconds
+from airlock.rules.policy import Client, Target
+from airlock.rules.records import Hold
+
+
+class Offer(Struct, gc=False):
+    """One place that a call could go, and the most it could cost there."""
+
+    target: Target
+    fixed: int | None  # nano-dollars whatever the output; None when there is no price
+    per_million: int = 0  # nano-dollars per million tokens of output cap
+    cap: int | None = 0  # the request's, else the model's maximum; None when neither is known
+    cap_is_sent: bool = True
+    least_cap: int = 0  # below this the provider would reject the request
+    input_tokens: int = 0  # a likely count, for pacing
+    least_input_tokens: int = 0
+    choices: int = 1
+    allowance: str = ""  # the feature that made the cost an allowance instead of a bound
+
+
+class Run(Struct, frozen=True, gc=False):
+    """Where a call stands in the caller's work, and the caps that the caller put on it."""
+
+    pipeline: str = ""
+    task: str = ""
+    parent: str = ""
+    pipeline_cap: int | None = None
+    task_cap: int | None = None
+    above: "Run | None" = None  # the parent's own run, where the caller knows it
+
+
+class Call(Struct, gc=False):
+    id: str
+    client: Client
+    run: Run
+    model: str
+    offers: list[Offer]
+    priority: int
+    max_wait: int
+    size: int = 0
+
+
+class Grant(Struct, gc=False):
+    hold: Hold
+    offer: int
+    cap: int | None  # the output cap to send, when Airlock sets or lowers it
+    remaining: int | None  # in the tightest budget, after this hold
+    headroom: int | None  # what may yet be spent before some budget is near its limit
+    requests: tuple[float, int, int] | None  # the tightest limit, what is left of it, and the time to refill
+    tokens: tuple[float, int, int] | None
+    mark: tuple[int, int, int] | None  # the model's running totals, to read its headers against
+    ramping: bool = False
+    queued: int = 0
+
+
+class Wait(Struct, gc=False):
+    """Not now. The caller's place is in the line for `key`."""
+
+    key: str
+    limit: str
+    owner: str
+    ready_in: int | None = None  # None: when another call ends
+    at_least: int = 0  # no ending of another call can shorten the wait below this
+    spacing: int = 0  # what each call ahead adds for certain
+    alternatives: tuple[str, ...] = ()  # other keys that would serve as well
+
+
+class Refusal(Struct, frozen=True):
+    """No. Holds everything that the 429, the library's exception and the console's row need."""
+
+    source: str
+    code: str
+    message: str
+    wait: int | None = None  # None: waiting will not help
+    details: dict[str, Any] = {}
+
+    def facts(self) -> dict[str, Any]:
+        facts = {"source": self.source, **self.details}
+        if self.wait is not None:
+            facts["retry_after"] = whole_seconds(self.wait)
+        return facts
+
+    def error(self) -> errors.AirlockError:
+        if self.source == "store":
+            return errors.StoreUnavailable(self.message)
+        return _ERRORS.get(self.source, errors.Refused)(self.message, self.code, self.facts())
+
+
+_ERRORS: dict[str, type[errors.Refused]] = {
+    "budget": errors.BudgetExceeded,
+    "admission": errors.WaitedTooLong,
+    "circuit_breaker": errors.ProviderBlocked,
+    "request": errors.InvalidRequest,
+}
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    THROTTLED = "throttled"
+    OUT_OF_CREDIT = "out_of_credit"
+    TOO_LARGE = "request_too_large"
+    FAILED = "provider_failed"  # overloaded, any other 5xx, or no connection
+    CALLER_FAULT = "caller_fault"
+    UNKNOWN = "unknown"  # a timeout, a broken stream, a call that was never sent
+
+
+STRIKES = (Verdict.THROTTLED, Verdict.OUT_OF_CREDIT)
+
+Heard = dict[str, tuple[int, int, int]]  # by kind of limit: the limit, what remains, time to reset; -1 where unsaid
+
+
+class Outcome(Struct, gc=False):
+    """How a call ended."""
+
+    verdict: Verdict
+    nanos: int = 0
+    known: bool = True  # False: it may have been billed, and `nanos` is only what is certain
+    input_tokens: int = 0  # including cache reads and writes
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    counted: tuple[int, int] | None = (0, 0)  # input and output against rate limits; None keeps the estimate
+    hint: int | None = None
+    reason: str = ""

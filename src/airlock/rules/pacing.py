@@ -1,0 +1,214 @@
+"""When a gate will take a call.
+
+Requests are spaced evenly by one timestamp per gate. Tokens are counted in a sliding minute, first as an estimate and
+then as reported. A provider counts a call when it arrives, a little after we do, so its gates keep a margin.
+"""
+
+from airlock.rules.calls import Offer, Outcome, Refusal, Wait
+from airlock.rules.periods import MILLISECOND, MINUTE, SECOND
+from airlock.rules.policy import Gate
+from airlock.rules.records import Hold, Pace
+
+MARGIN = 1.03  # leaves each second's calls 30 ms to arrive out of step
+CATCH_UP = 5 * MILLISECOND  # a late wake-up this short does not delay the next call
+SLOT = 250 * MILLISECOND
+WINDOW = MINUTE + SLOT
+RAMP_CALLS = 4
+HEARSAY_LASTS = 2 * MINUTE
+
+# Each token limit's name, and whether it counts input and output.
+TOKEN_LIMITS = (("tpm", 1, 1), ("itpm", 1, 0), ("otpm", 0, 1))
+
+TokenLimit = tuple[str, int, int, int]  # the name, the limit, and those two weights
+
+
+def advance(pace: Pace, now: int) -> None:
+    """Forget what has left the window. If the clock stepped back, move the past back with it."""
+    if (step := now - pace.seen_at) < -SECOND:
+        pace.next_at += step
+        pace.tokens_next_at += step
+        pace.first_at += step
+        pace.second.clear()
+        for slot in pace.window:
+            slot[0] += step
+        for room in pace.learned.values():
+            room.until += step
+    pace.seen_at = now
+    window = pace.window
+    while window and window[0][0] + WINDOW <= now:
+        _, tokens_in, tokens_out = window.pop(0)
+        pace.input -= tokens_in
+        pace.output -= tokens_out
+
+
+class Limits:
+    """A gate's limits at one moment: what was configured, lowered by what the provider has said."""
+
+    __slots__ = ("gate", "interval", "owner", "pace", "rpm", "tokens")
+
+    def __init__(self, gate: Gate, pace: Pace, now: int) -> None:
+        advance(pace, now)
+        self.gate, self.pace = gate, pace
+        self.owner = f"{gate.scope} '{gate.id}'"
+        self.rpm = _lower(gate.rpm, pace.learned["rpm"].limit if "rpm" in pace.learned else 0)
+        self.interval = int(MINUTE * (MARGIN if gate.scope == "model" else 1) / self.rpm) if self.rpm else 0
+        if (room := pace.learned.get("rpm")) and now < room.until:
+            self.interval = max(self.interval, room.spacing)
+        self.tokens: list[TokenLimit] = []
+        for name, counts_in, counts_out in TOKEN_LIMITS:
+            room = pace.learned.get(name)
+            if limit := int(_lower(getattr(gate, name), room.limit if room else 0)):
+                self.tokens.append((name, limit, counts_in, 0 if gate.input_only and counts_in else counts_out))
+
+    def largest_cap(self, offer: Offer) -> int | None:
+        """The most output that a request may ask for and still fit an empty window."""
+        sizes = [limit - counts_in * offer.input_tokens for _, limit, counts_in, out in self.tokens if out]
+        return min(sizes) // offer.choices if sizes else None
+
+    def never(self, tokens_in: int, tokens_out: int) -> Refusal | None:
+        """Refuse a call whose least possible count is above a limit."""
+        for name, limit, counts_in, counts_out in self.tokens:
+            if (least := tokens_in * counts_in + tokens_out * counts_out) > limit:
+                return Refusal(
+                    "request",
+                    "exceeds_rate_limit",
+                    f"This call counts at least {least:,} tokens, and the {name} limit of {self.owner} is {limit:,}, "
+                    "so no wait can help. Shorten the input or lower the output cap.",
+                )
+        return None
+
+    def check(self, tokens_in: int, tokens_out: int, now: int, can_wait: bool) -> Wait | None:
+        """The longest of the waits that this gate asks for."""
+        gate, pace = self.gate, self.pace
+        name, ready_in, at_least = "", 0, 0
+        if self.interval:
+            if (early := pace.next_at - (gate.burst - 1) * self.interval - now) > 0:
+                name, ready_in, at_least = "rpm", early, early
+        elif can_wait and self.ramping():
+            seconds = min((now - pace.first_at) // SECOND, 30)
+            if pace.calls >= RAMP_CALLS << max(seconds, 0) and pace.first_at:
+                name, ready_in = "ramp_up", SECOND - (now - pace.first_at) % SECOND
+        for kind, limit, counts_in, counts_out in self.tokens:
+            need = tokens_in * counts_in + tokens_out * counts_out
+            early, certain = self._token_wait(kind, limit, need, counts_in, counts_out, now)
+            at_least = max(at_least, certain)
+            if early > ready_in:
+                name, ready_in = kind, early
+        if (room := pace.learned.get("rpm")) and pace.calls >= room.up_to and room.until - now > ready_in:
+            name, ready_in = "rpm", room.until - now
+            at_least = at_least if pace.open else ready_in
+        if name:
+            return Wait(gate.key, name, self.owner, ready_in, at_least, self.interval)
+        if gate.parallel and pace.open >= gate.parallel:
+            return Wait(gate.key, "max_parallel_requests", self.owner, spacing=self.interval)
+        return None
+
+    def _token_wait(self, name: str, limit: int, need: int, c_in: int, c_out: int, now: int) -> tuple[int, int]:
+        """How long until `need` fits, and how long even if every call in flight turns out to use nothing."""
+        pace = self.pace
+        room = pace.learned.get(name)
+        if room and now < room.heard_at + HEARSAY_LASTS:
+            limit = max(1, min(limit, room.limit - room.others))
+        used = pace.input * c_in + pace.output * c_out
+        early = certain = 0
+        if (excess := min(used, used + max(need, 1) - limit)) > 0:  # a call above the limit waits for an empty window
+            early = self._time_to_shed(excess, c_in, c_out, now)
+            certain = self._time_to_shed(excess - pace.open_input * c_in - pace.open_output * c_out, c_in, c_out, now)
+        if room and now < room.until and pace.sent_input * c_in + pace.sent_output * c_out + need > room.up_to:
+            early = max(early, room.until - now)
+        if self.gate.spread_tokens and name == self.tokens[0][0]:
+            early = max(early, pace.tokens_next_at - now)
+            excess = sum(tokens for _, tokens in pace.second) + need - limit // 60
+            for at, tokens in pace.second:
+                if excess > 0:
+                    excess, early = excess - tokens, max(early, at + int(SECOND * MARGIN) - now)
+        return early, certain
+
+    def _time_to_shed(self, excess: int, counts_in: int, counts_out: int, now: int) -> int:
+        leaves_at = now
+        for at, tokens_in, tokens_out in self.pace.window:
+            if excess <= 0:
+                break
+            excess -= tokens_in * counts_in + tokens_out * counts_out
+            leaves_at = at + WINDOW
+        return leaves_at - now
+
+    def ramping(self) -> bool:
+        """Nothing is configured and no answer has come yet."""
+        return self.gate.learns and not self.pace.heard and not self.rpm
+
+    def take(self, tokens_in: int, tokens_out: int, now: int) -> None:
+        pace = self.pace
+        pace.next_at = max(pace.next_at, now - CATCH_UP) + self.interval
+        pace.interval = self.interval
+        pace.first_at = pace.first_at or now
+        pace.open += 1
+        pace.calls += 1
+        pace.sent_input += tokens_in
+        pace.sent_output += tokens_out
+        pace.open_input += tokens_in
+        pace.open_output += tokens_out
+        _count(pace, tokens_in, tokens_out, now)
+        if self.gate.spread_tokens and self.tokens:
+            _, limit, counts_in, counts_out = self.tokens[0]
+            tokens = tokens_in * counts_in + tokens_out * counts_out
+            # Half a second's credit lets small calls fill the gaps that large ones leave.
+            pace.tokens_next_at = max(pace.tokens_next_at, now - SECOND // 2) + tokens * MINUTE // limit
+            pace.second = [*(sent for sent in pace.second if sent[0] + SECOND * MARGIN > now), (now, tokens)]
+
+    def requests_left(self, now: int) -> tuple[float, int, int]:
+        """The limit, how many more calls could start within a minute, and the time until none is owed."""
+        owed = max(0, self.pace.next_at - now)
+        return self.rpm, max(0, int(self.rpm) - -(-owed // max(1, self.interval))), owed
+
+    def tokens_left(self, now: int) -> tuple[float, int, int]:
+        pace = self.pace
+        _, limit, counts_in, counts_out = self.tokens[0]
+        refill = pace.window[-1][0] + WINDOW - now if pace.window else 0
+        return limit, max(0, limit - pace.input * counts_in - pace.output * counts_out), refill
+
+
+def _lower(configured: float, learned: int) -> float:
+    return min(configured, learned) if configured and learned else configured or learned
+
+
+def _count(pace: Pace, tokens_in: int, tokens_out: int, now: int) -> None:
+    if pace.window and pace.window[-1][0] > now:
+        slot = pace.window[-1]
+        slot[1] += tokens_in
+        slot[2] += tokens_out
+    else:
+        pace.window.append([now - now % SLOT + SLOT, tokens_in, tokens_out])
+    pace.input += tokens_in
+    pace.output += tokens_out
+
+
+def finish(pace: Pace, hold: Hold, outcome: Outcome, now: int) -> None:
+    """Free the call's slot and replace its estimate. Extra tokens count from now; unused ones leave their own slot."""
+    pace.open -= 1
+    pace.open_input -= hold.input_tokens
+    pace.open_output -= hold.output_tokens
+    if outcome.counted is None:
+        return
+    advance(pace, now)
+    tokens_in, tokens_out = outcome.counted
+    if tokens_out:
+        pace.mean_output = (pace.mean_output * 7 + tokens_out) // 8 if pace.mean_output else tokens_out
+    more_in, more_out = tokens_in - hold.input_tokens, tokens_out - hold.output_tokens
+    if more_in > 0 or more_out > 0:
+        _count(pace, more_in if more_in > 0 else 0, more_out if more_out > 0 else 0, now)
+    if more_in < 0 or more_out < 0:
+        for slot in reversed(pace.window):
+            if slot[0] - SLOT <= hold.at < slot[0]:
+                if more_in < 0 <= slot[1] + more_in:
+                    slot[1] += more_in
+                    pace.input += more_in
+                if more_out < 0 <= slot[2] + more_out:
+                    slot[2] += more_out
+                    pace.output += more_out
+                break
+
+
+def postpone(pace: Pace, left_at: int) -> None:
+    """A call left late. Space the next from when it really did, or the provider sees them bunched."""
+    pace.next_at = max(pace.next_at, left_at + pace.interval - CATCH_UP)

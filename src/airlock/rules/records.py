@@ -1,0 +1,183 @@
+"""Everything that is stored, apart from the ledger: one record per key.
+
+A key is its kind and its ids, joined by tabs. Records are stored as JSON arrays, so a new field goes last and has a
+default; any other change needs a new schema version.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class Record(Struct, array_like=True, gc=False):
+    pass
+
+
+class Account(Record):
+    """The balance of one budget in one period."""
+
+    spent: int = 0
+    held: int = 0
+    open: int = 0  # calls in flight
+    overrun: int = 0
+    limit: int | None = None  # as configured where the last call was admitted
+    cap: int | None = None  # a tighter limit that a caller set
+    topped_up: int = 0
+    parent: str = ""  # the task that spawned this one
+    stopped: bool = False
+    alerted: float = 0.0  # the highest share of the limit that has been announced
+
+
+class Hold(Record):
+    """An admitted call that has not ended."""
+
+    call: str
+    at: int
+    day: str
+    team: str
+    client: str
+    pipeline: str
+    task: str
+    provider: str
+    model: str
+    nanos: int
+    accounts: tuple[str, ...]
+    paces: tuple[str, ...] = ()
+    input_tokens: int = 0  # what pacing was told to expect
+    output_tokens: int = 0
+    tick: int = 0  # the provider's `Standing.tick` at admission
+    shadow: str | None = None  # in shadow mode: the scope that would have refused, or ""
+
+
+class Estimate(Record):
+    """A call that was charged without usage, kept so that the charge can be corrected once."""
+
+    hold: Hold
+    nanos: int
+
+
+class Room(Record):
+    """What a provider last said of one of its limits."""
+
+    limit: int = 0
+    up_to: int = 0  # our running total may reach this ...
+    until: int = 0  # ... before this time
+    spacing: int = 0  # the pace that makes the remainder last until then
+    others: int = 0  # what others on the account seem to use in a minute
+    heard_at: int = 0
+
+
+class Pace(Record):
+    """The recent use of one gate."""
+
+    seen_at: int = 0
+    next_at: int = 0
+    interval: int = 0
+    open: int = 0
+    calls: int = 0  # running totals
+    sent_input: int = 0
+    sent_output: int = 0
+    window: list[list[int]] = []  # [end of slot, input, output], for the last minute
+    input: int = 0  # the window's sums
+    output: int = 0
+    open_input: int = 0  # estimates that usage has yet to correct
+    open_output: int = 0
+    mean_output: int = 0
+    second: list[tuple[int, int]] = []  # (time, tokens), when tokens are spread
+    tokens_next_at: int = 0
+    first_at: int = 0
+    heard: int = 0  # `calls` at the latest call whose headers were read
+    learned: dict[str, Room] = {}
+
+
+class Block(Record):
+    since: int
+    until: int
+    tick: int
+    cause: str  # throttled, out_of_credit, failures or manual
+    reason: str
+    half_open: bool = False  # once `until` has passed, one probe decides
+    probe: str = ""
+    probe_until: int = 0
+
+
+class Pair(Record):
+    strikes: list[int] = []
+    escalating_at: int = 0  # the last strike that counts towards a provider-wide quarantine
+    block: Block | None = None
+    cleared: int = 0
+    touched_at: int = 0
+
+
+class Circuit(Record):
+    failures: list[str] = []  # the client of each consecutive failure
+    blocks: dict[str, Block] = {}  # by client, or "" for everyone
+    cleared: int = 0
+    touched_at: int = 0
+
+
+class Standing(Record):
+    """Every breaker of one provider."""
+
+    tick: int = 0
+    block: Block | None = None
+    cleared: int = 0
+    pairs: dict[str, Pair] = {}
+    circuits: dict[str, Circuit] = {}
+    last_reason: str = ""
+
+
+class Conduct(Record):
+    until: int = 0
+    backoff: int = 0
+    offences: dict[str, list[int]] = {}  # times, by fingerprint; "" for invalid requests
+
+
+class Lease(Record):
+    until: int
+    batch: int = 0  # the last batch that this process committed
+    lapsed: bool = False
+
+
+class Note(Record):
+    """A record that no rule reads: keys, the audit trail, counters."""
+
+    body: dict[str, Any] = {}
+
+
+SCOPES = ("task", "pipeline", "client", "team", "provider", "system")
+
+# A key of these kinds that was never written reads as a blank record; of the others, as None.
+BLANKS: dict[str, type[Record]] = {
+    **dict.fromkeys(SCOPES, Account),
+    "pace": Pace,
+    "standing": Standing,
+    "conduct": Conduct,
+    "note": Note,
+}
+KINDS: dict[str, type[Record]] = {**BLANKS, "hold": Hold, "estimate": Estimate, "lease": Lease}
+
+
+class Entry(Struct, gc=False):
+    """A ledger row. Its `nanos` were added to the `spent` of each of its accounts."""
+
+    at: int
+    day: str
+    call: str
+    kind: str  # charge, estimate or correction
+    team: str
+    client: str
+    pipeline: str
+    task: str
+    provider: str
+    model: str
+    nanos: int
+    held: int
+    estimated: int
+    overrun: int
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    shadow: str
+    accounts: str  # keys, one to a line

@@ -1,0 +1,114 @@
+"""A hold ends once: as its real cost, or, when that is in doubt, as an estimate that may be corrected once."""
+
+from airlock.rules import breaker, budgets, pacing
+from airlock.rules.book import Book
+from airlock.rules.calls import Outcome, Run, Verdict
+from airlock.rules.policy import BreakerRule, Client
+from airlock.rules.records import Account, Entry, Estimate, Hold
+
+
+def keys_for(hold: Hold) -> tuple[str, ...]:
+    return ("hold\t" + hold.call, breaker.standing_key(hold.provider), *hold.accounts, *hold.paces)
+
+
+def settle(book: Book, call: str, outcome: Outcome, rule: BreakerRule, alert_at: tuple[float, ...], now: int) -> int:
+    """Returns the cooldown that the call's client faces if it struck."""
+    records = book.records
+    hold: Hold | None = records["hold\t" + call]
+    if hold is None:
+        if outcome.known:  # the lease lapsed first and the hold was charged; usage puts that right
+            correct(book, call, outcome)
+        return 0
+    book.put("hold\t" + call, None)
+    for key in hold.accounts:
+        account: Account = records[key]
+        account.held -= hold.nanos
+        account.open -= 1
+    for key in hold.paces:
+        pacing.finish(records[key], hold, outcome, now)
+    book.changed.update(hold.paces)
+    book.freed.update(hold.accounts, hold.paces)
+
+    nanos = outcome.nanos if outcome.known else max(outcome.nanos, hold.nanos)
+    overrun = nanos - hold.nanos if nanos > hold.nanos else 0
+    if outcome.known:
+        charge(book, hold, "charge", nanos, 0, overrun, outcome, alert_at)
+    else:
+        charge(book, hold, "estimate", nanos, nanos, overrun, outcome, alert_at)
+        book.put("estimate\t" + call, Estimate(hold, nanos))
+    return breaker.report(book, hold, outcome, rule, now)
+
+
+def record(call: str, client: Client, run: Run, model: str, nanos: int, book: Book, now: int) -> None:
+    """Money that was spent without a hold."""
+    accounts = tuple(meter.key for meter in (*budgets.run_meters(book, client, run), *client.calendar.at(now)))
+    hold = Hold(
+        call, now, client.calendar.day(now), client.team, client.id, run.pipeline, run.task, "", model, 0, accounts
+    )
+    charge(book, hold, "charge", nanos, 0, 0, NEVER_SENT, ())
+    book.freed.update(accounts)
+
+
+def correct(book: Book, call: str, outcome: Outcome) -> int | None:
+    """Replace an estimate by a further entry. Returns what the estimate was, or None if there is none."""
+    estimate: Estimate | None = book.records["estimate\t" + call]
+    if estimate is None:
+        return None
+    hold = estimate.hold
+    overrun = max(0, outcome.nanos - hold.nanos) - max(0, estimate.nanos - hold.nanos)
+    charge(book, hold, "correction", outcome.nanos - estimate.nanos, -estimate.nanos, overrun, outcome, ())
+    book.put("estimate\t" + call, None)
+    book.freed.update(hold.accounts)
+    return estimate.nanos
+
+
+def charge(
+    book: Book,
+    hold: Hold,
+    kind: str,
+    nanos: int,
+    estimated: int,
+    overrun: int,
+    outcome: Outcome,
+    alert_at: tuple[float, ...],
+) -> None:
+    """The only place where `spent` changes, and it writes the ledger entry that says so."""
+    shadow = hold.shadow
+    for key in hold.accounts:
+        account: Account = book.records[key]
+        account.spent += nanos
+        account.overrun += overrun
+        if limit := budgets.limit_of(account.limit, account):
+            if alert_at and account.spent >= alert_at[0] * limit and account.alerted < alert_at[-1]:
+                budgets.announce(book, key, account.spent / limit, alert_at)
+            if shadow == "" and account.spent > limit:  # enforcement would have made it wait, then refused it
+                shadow = key.partition("\t")[0]
+    book.changed.update(hold.accounts)
+    book.entries.append(
+        Entry(
+            hold.at,
+            hold.day,
+            hold.call,
+            kind,
+            hold.team,
+            hold.client,
+            hold.pipeline,
+            hold.task,
+            hold.provider,
+            hold.model,
+            nanos,
+            hold.nanos,
+            estimated,
+            overrun,
+            outcome.input_tokens,
+            outcome.output_tokens,
+            outcome.cache_read_tokens,
+            outcome.cache_write_tokens,
+            shadow or "",
+            "\n".join(hold.accounts),
+        )
+    )
+
+
+IN_DOUBT = Outcome(Verdict.UNKNOWN, known=False, counted=None)
+NEVER_SENT = Outcome(Verdict.UNKNOWN)

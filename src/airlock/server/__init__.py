@@ -1,0 +1,1 @@
+"""A gateway as a process: its routes, signals, log and workers."""

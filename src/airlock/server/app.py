@@ -1,0 +1,113 @@
+"""Sends each request to the relay, the admin API or one of the small service routes."""
+
+import hmac
+from collections.abc import Coroutine
+from typing import Any
+
+from airlock.admin import actions, balances, reads, routing  # noqa: F401 (importing them registers their routes)
+from airlock.admin.context import Context
+from airlock.config.callers import digest
+from airlock.engine.operations import STORE_DOWN
+from airlock.errors import InvalidRequest, InvalidValue, StoreUnavailable
+from airlock.gateway import identity, refusals
+from airlock.gateway.gateway import Gateway
+from airlock.gateway.request import api_at
+from airlock.http.exchange import Exchange
+from airlock.rules.calls import Refusal
+
+_ADMIN = routing.PREFIX.encode()
+_NO_CREDENTIAL = Refusal(
+    "key", "invalid_api_key", "This route needs the master key or the admin token, as a bearer token."
+)
+_CLIENT_KEY = Refusal(
+    "request", "forbidden", "A client's key cannot use this route. It needs the master key or the admin token."
+)
+
+
+class App:
+    def __init__(self, gateway: Gateway, admin_token: str | None) -> None:
+        self.gateway = gateway
+        self._token = admin_token and digest(admin_token.encode())
+        self._services = {
+            b"/livez": self._live,
+            b"/readyz": self._ready,
+            b"/health": self._ready,
+            b"/metrics": self._metrics,
+            b"/models": self._models,
+            b"/v1/models": self._models,
+            b"/airlock/budget": self._own_budgets,
+        }
+
+    def __call__(self, exchange: Exchange) -> Coroutine[Any, Any, None]:
+        if exchange.method == b"POST" and (api := api_at(exchange.path)):
+            return self.gateway.relay(exchange, api)
+        return self._serve(exchange)
+
+    async def _serve(self, exchange: Exchange) -> None:
+        try:
+            if exchange.path.startswith(_ADMIN):
+                await self._admin(exchange)
+            elif exchange.method in (b"GET", b"HEAD") and exchange.path in self._services:
+                await self._services[exchange.path](exchange)
+            else:
+                await self.gateway.relay(exchange, None)
+        except InvalidRequest as error:
+            refusals.send(exchange, Refusal("request", error.code, error.message))
+        except InvalidValue as error:
+            refusals.send(exchange, Refusal("request", "invalid_value", str(error)))
+        except StoreUnavailable:
+            refusals.send(exchange, STORE_DOWN)
+
+    async def _operator(self, exchange: Exchange) -> Context | None:
+        """Refuses the request unless it carries an admin credential."""
+        gateway, key = self.gateway, identity.presented_key(exchange)
+        callers = gateway.setup.callers
+        if self._token and hmac.compare_digest(digest(key), self._token):
+            return Context(gateway, "admin_token", exchange.peer)
+        if callers.master and callers.by_digest.get(digest(key)) is callers.master:
+            return Context(gateway, "master_key", exchange.peer)
+        who: object = _NO_CREDENTIAL
+        if key and not gateway.identities.open:
+            who = await gateway.authenticate(exchange)
+        refusal = who if isinstance(who, Refusal) else _CLIENT_KEY
+        refusals.send(exchange, _NO_CREDENTIAL if refusal is identity.BAD_KEY else refusal)
+        return None
+
+    async def _admin(self, exchange: Exchange) -> None:
+        if not self.gateway.setup.config.admin.enabled:
+            raise InvalidRequest("The admin API is turned off (admin.enabled).", "not_found")
+        if context := await self._operator(exchange):
+            route, arguments = routing.find(exchange)
+            exchange.respond_json(200, await route.handler(context, **arguments), b"cache-control: no-store\r\n")
+
+    async def _metrics(self, exchange: Exchange) -> None:
+        from airlock.admin import metrics
+
+        public = self.gateway.setup.settings.public_metrics
+        if context := Context(self.gateway, "", "") if public else await self._operator(exchange):
+            exchange.respond(200, metrics.CONTENT_TYPE, await metrics.render(context))
+
+    async def _live(self, exchange: Exchange) -> None:
+        exchange.respond_json(200, {"status": "ok"})
+
+    async def _ready(self, exchange: Exchange) -> None:
+        if self.gateway.closing:
+            refusals.send(exchange, refusals.SHUTTING_DOWN)
+            return
+        await self.gateway.engine.ask(lambda book, now: None)
+        await self._live(exchange)
+
+    async def _models(self, exchange: Exchange) -> None:
+        if isinstance(who := await self.gateway.authenticate(exchange), Refusal):
+            refusals.send(exchange, who)
+        else:
+            exchange.respond_json(200, self.gateway.models())
+
+    async def _own_budgets(self, exchange: Exchange) -> None:
+        gateway = self.gateway
+        if isinstance(client := await gateway.authenticate(exchange), Refusal):
+            refusals.send(exchange, client)
+            return
+        run, view = identity.read_run(exchange.headers, gateway.pinned), Context(gateway, "", "").balances()
+        rows = await gateway.engine.ask(lambda book, now: balances.rows(book, view.own(client, run, now)))
+        exchange.respond_json(200, {"budgets": rows})

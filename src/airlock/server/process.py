@@ -1,0 +1,105 @@
+"""One worker process: serve until told to stop, reload when asked, and leave a correct ledger."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+import ssl
+from collections.abc import AsyncIterator, Callable
+
+from airlock.config.load import Setup
+from airlock.engine.engine import Engine
+from airlock.errors import ConfigError
+from airlock.gateway.gateway import Gateway
+from airlock.gateway.telemetry import Telemetry
+from airlock.http.server import Server
+from airlock.rules.calls import Run
+from airlock.server.app import App
+from airlock.server.log import Log
+from airlock.store import open_store
+
+log = logging.getLogger("airlock")
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    setup: Setup,
+    sock: socket.socket,
+    telemetry: Telemetry,
+    admin_token: str | None = None,
+    tls: ssl.SSLContext | None = None,
+    pinned: Run | None = None,
+) -> AsyncIterator[tuple[Gateway, Server]]:
+    """On the way out: refuse the queue, let calls in flight drain, charge those that do not, and commit."""
+    engine = Engine(await asyncio.to_thread(open_store, setup.store))
+    try:
+        gateway = Gateway(setup, engine, telemetry, pinned)
+        await gateway.start()
+        server = Server(App(gateway, admin_token), setup.settings.timeouts.client_seconds)
+        await server.listen(sock, tls)
+        try:
+            yield gateway, server
+        finally:
+            gateway.stop_admitting()
+            await server.close(gateway.setup.settings.timeouts.drain_seconds)
+            await gateway.close()
+    finally:
+        await asyncio.to_thread(engine.close)
+
+
+def tune() -> None:
+    """Each open stream takes two descriptors, and the collector need not keep visiting what start-up built."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most if 0 < most < 2**20 else 2**20, most))
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+
+
+async def work(
+    setup: Setup,
+    sock: socket.socket,
+    tls: ssl.SSLContext | None,
+    admin_token: str | None,
+    reload: Callable[[Setup, bool], Setup],
+    lifeline: int | None = None,
+) -> None:
+    """`lifeline` is a pipe that closes when the supervising process ends, however it does."""
+    loop, stop, reloading = asyncio.get_running_loop(), asyncio.Event(), asyncio.Lock()
+    output = Log(1, shared=lifeline is not None)
+    log.addHandler(output)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    if lifeline is not None:
+        loop.add_reader(lifeline, os._exit, 1)
+    telemetry = Telemetry(f"{socket.gethostname()}:{sock.getsockname()[1]}", output.write)
+    reloads: set[asyncio.Task[None]] = set()
+
+    async def swap() -> None:
+        async with reloading:
+            try:
+                fresh = await asyncio.to_thread(reload, gateway.setup, bool(gateway.keyring.keys))
+            except ConfigError as error:
+                log.error("the config was not reloaded, and nothing has changed: %s", error)
+                return
+            await gateway.configure(fresh)
+            server.client_timeout = fresh.settings.timeouts.client_seconds
+            telemetry.note({"event": "reload", "text": "the config was reloaded", "warnings": fresh.warnings})
+
+    def on_hangup() -> None:
+        reloads.add(task := loop.create_task(swap()))
+        task.add_done_callback(reloads.discard)
+
+    try:
+        async with serving(setup, sock, telemetry, admin_token, tls) as (gateway, server):
+            loop.add_signal_handler(signal.SIGHUP, on_hangup)
+            tune()
+            await stop.wait()
+    finally:
+        output.close()

@@ -1,0 +1,159 @@
+"""Answers in each API's shape, whole and as events."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+
+
+class Answer(msgspec.Struct):
+    model: str
+    words: list[str]
+    fresh: int  # input tokens that were neither read from a cache nor written to one
+    cache_read: int
+    cache_write: int
+    output: int
+    searches: int
+
+    @property
+    def input(self) -> int:
+        return self.fresh + self.cache_read + self.cache_write
+
+
+def _event(data: Json, named: bool = False) -> bytes:
+    return (f"event: {data['type']}\n".encode() if named else b"") + b"data: %b\n\n" % msgspec.json.encode(data)
+
+
+def _openai_usage(answer: Answer, given: str, made: str) -> Json:
+    return {
+        given: answer.input,
+        made: answer.output,
+        "total_tokens": answer.input + answer.output,
+        f"{given}_details": {"cached_tokens": answer.cache_read, "cache_write_tokens": answer.cache_write},
+        f"{made}_details": {"reasoning_tokens": 0},
+    }
+
+
+def chat(answer: Answer) -> Json:
+    message = {"role": "assistant", "content": "".join(answer.words)}
+    return {
+        "id": "chatcmpl-simulated",
+        "object": "chat.completion",
+        "created": 0,
+        "model": answer.model,
+        "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+        "usage": _openai_usage(answer, "prompt_tokens", "completion_tokens"),
+    }
+
+
+def chat_events(answer: Answer, request: Json) -> Iterator[bytes]:
+    chunk = chat(answer) | {"object": "chat.completion.chunk", "usage": None}
+    for word in answer.words:
+        yield _event(chunk | {"choices": [{"index": 0, "delta": {"content": word}, "finish_reason": None}]})
+    yield _event(chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]})
+    if (request.get("stream_options") or {}).get("include_usage"):
+        yield _event(chunk | {"choices": [], "usage": chat(answer)["usage"]})
+    yield b"data: [DONE]\n\n"
+
+
+def embeddings(answer: Answer) -> Json:
+    usage = {"prompt_tokens": answer.input, "total_tokens": answer.input}
+    data = [{"object": "embedding", "index": 0, "embedding": [0.25, -0.5]}]
+    return {"object": "list", "model": answer.model, "data": data, "usage": usage}
+
+
+def responses(answer: Answer) -> Json:
+    text = {"type": "output_text", "text": "".join(answer.words), "annotations": []}
+    message = {"id": "msg_simulated", "type": "message", "role": "assistant", "status": "completed", "content": [text]}
+    searches = [{"id": "ws", "type": "web_search_call", "status": "completed"}] * answer.searches
+    return {
+        "id": "resp_simulated",
+        "object": "response",
+        "created_at": 0,
+        "status": "completed",
+        "error": None,
+        "model": answer.model,
+        "output": [*searches, message],
+        "usage": _openai_usage(answer, "input_tokens", "output_tokens"),
+    }
+
+
+def responses_events(answer: Answer, request: Json) -> Iterator[bytes]:
+    whole = responses(answer)
+    item, place = whole["output"][-1], {"item_id": "msg_simulated", "output_index": 0, "content_index": 0}
+    events = [
+        {"type": "response.created", "response": whole | {"status": "in_progress", "output": [], "usage": None}},
+        {"type": "response.output_item.added", "output_index": 0, "item": item | {"content": []}},
+        {"type": "response.content_part.added", **place, "part": item["content"][0] | {"text": ""}},
+        *({"type": "response.output_text.delta", **place, "delta": word, "logprobs": []} for word in answer.words),
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.completed", "response": whole},
+    ]
+    return (_event(event | {"sequence_number": n}, named=True) for n, event in enumerate(events))
+
+
+def messages(answer: Answer) -> Json:
+    return {
+        "id": "msg_simulated",
+        "type": "message",
+        "role": "assistant",
+        "model": answer.model,
+        "content": [{"type": "text", "text": "".join(answer.words)}],
+        "stop_reason": "end_turn",
+        "stop_sequence": None,
+        "usage": {
+            "input_tokens": answer.fresh,
+            "cache_read_input_tokens": answer.cache_read,
+            "cache_creation_input_tokens": answer.cache_write,
+            "output_tokens": answer.output,
+            "server_tool_use": {"web_search_requests": answer.searches, "web_fetch_requests": 0},
+        },
+    }
+
+
+def messages_events(answer: Answer, request: Json) -> Iterator[bytes]:
+    whole = messages(answer)
+    opening: Json = whole | {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
+    events: list[Json] = [
+        {"type": "message_start", "message": opening},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        *(
+            {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": w}}
+            for w in answer.words
+        ),
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn", "stop_sequence": None}, "usage": whole["usage"]},
+        {"type": "message_stop"},
+    ]
+    return (_event(event, named=True) for event in events)
+
+
+def gemini(answer: Answer) -> Json:
+    candidate = {"content": {"role": "model", "parts": [{"text": "".join(answer.words)}]}, "finishReason": "STOP"}
+    usage = {
+        "promptTokenCount": answer.input,
+        "cachedContentTokenCount": answer.cache_read,
+        "candidatesTokenCount": answer.output,
+        "totalTokenCount": answer.input + answer.output,
+    }
+    grounding = {"groundingMetadata": {"webSearchQueries": ["query"] * answer.searches}} if answer.searches else {}
+    return {"candidates": [candidate | grounding], "usageMetadata": usage, "modelVersion": answer.model}
+
+
+def gemini_events(answer: Answer, request: Json) -> Iterator[bytes]:
+    for word in answer.words[:-1]:
+        candidate = {"content": {"role": "model", "parts": [{"text": word}]}}
+        yield _event({"candidates": [candidate], "usageMetadata": {"promptTokenCount": answer.input}})
+    yield _event(gemini(msgspec.structs.replace(answer, words=answer.words[-1:])))
+
+
+# By how the path ends: the whole answer, and its events.
+SHAPES = {
+    "/chat/completions": (chat, chat_events),
+    "/embeddings": (embeddings, chat_events),
+    "/responses": (responses, responses_events),
+    "/messages": (messages, messages_events),
+    "enerateContent": (gemini, gemini_events),
+}

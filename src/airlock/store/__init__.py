@@ -1,0 +1,45 @@
+"""Stores lock, load and save. They hold no rule."""
+
+from pathlib import Path
+
+from airlock.errors import ConfigError
+from airlock.store.base import Store
+
+MEMORY = "memory://"
+_SQLITE = "sqlite:///"
+_POSTGRES = ("postgresql://", "postgres://")
+
+
+def resolve_url(url: str, relative_to: Path) -> str:
+    """Check a store's URL and make a SQLite path absolute, so that the ledger does not move with the process."""
+    if url.startswith(_SQLITE) and url != _SQLITE:
+        path = url.removeprefix(_SQLITE)
+        return MEMORY if path == ":memory:" else f"{_SQLITE}{relative_to.absolute() / Path(path).expanduser()}"
+    if url == MEMORY or url.startswith(_POSTGRES):
+        return url
+    raise ConfigError("a store is sqlite:///relative.db, sqlite:////absolute/path.db, postgresql://... or memory://")
+
+
+def open_store(url: str, create: bool = True) -> Store:
+    """Connect, and create the schema if the store is new."""
+    url = resolve_url(url, Path.cwd())
+    store: Store
+    if url.startswith(_POSTGRES):
+        try:
+            from airlock.store.postgres import PostgresStore
+        except ModuleNotFoundError as error:
+            raise ConfigError("a PostgreSQL store needs the extra: pip install 'airlock-limits[postgres]'") from error
+        store = PostgresStore(url)
+    else:
+        from airlock.store.sqlite import SqliteStore
+
+        path = None if url == MEMORY else Path(url.removeprefix(_SQLITE))
+        if not (create or (path and path.exists())):
+            raise ConfigError(f"there is no store at {path or url}")
+        store = SqliteStore(path)
+    try:
+        store.prepare()
+    except BaseException:
+        store.close()
+        raise
+    return store
