@@ -138,7 +138,7 @@ async def refusals(context: Context) -> Result:
 
 @route("GET", "/spend")
 async def spending(context: Context, given: SpendQuery) -> Result:
-    """Spend by team, client, provider, model, pipeline, task or day; by default for this month."""
+    """Spend by team, client, provider, model, pipeline, task, day or minute; by default for this month."""
     zone = context.gateway.setup.callers.zone
     query = spend.plan(zone, given.by, given.since, given.until, given.team, given.limit, given.offset())
     return await context.engine.report(partial(spend.report, query))

@@ -7,7 +7,7 @@ import msgspec
 
 from airlock.errors import InvalidValue
 from airlock.money import to_usd
-from airlock.rules.periods import SECOND
+from airlock.rules.periods import MINUTE, SECOND, iso
 from airlock.store import totals
 from airlock.store.base import MEASURES, Store
 from airlock.store.verify import verify
@@ -54,6 +54,8 @@ def report(query: totals.SpendQuery, store: Store) -> dict[str, Any]:
     for found in totals.spend(store, query):
         pairs = zip(names, found, strict=True)
         rows.append({_IN_USD.get(name, name): to_usd(value) if name in _IN_USD else value for name, value in pairs})
+        if query.by == "minute":
+            rows[-1]["minute"] = iso(found[0] * MINUTE)
     return {
         "by": query.by,
         "since": query.first_day,

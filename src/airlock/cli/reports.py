@@ -68,7 +68,7 @@ def _provider_lines(providers: dict[str, Row]) -> Iterator[tuple[str, ...]]:
 
 @app.command(epilog=examples("spend --by model --since 7d", "spend --by day --team research --csv", "spend --verify"))
 def spend(
-    by: Annotated[str, Option(help="team, client, provider, model, pipeline, task or day.")] = "team",
+    by: Annotated[str, Option(help="team, client, provider, model, pipeline, task, day or minute.")] = "team",
     since: Annotated[str | None, Option(help="A date, a time or an age such as 12h. Default: this month.")] = None,
     until: Annotated[str | None, Option(help="A date (included), a time or an age.")] = None,
     team: Annotated[str | None, Option(help="Only this team.")] = None,

@@ -94,7 +94,9 @@ class Flight:
                 reply.release()
 
     def _target(self) -> bytes:
-        path = self.deployment.paths[self.request.api.name].encode() + self.request.action
+        path = self.deployment.paths[self.request.api.name].encode()
+        if action := self.request.action:
+            path = path.replace(b"/v1beta/models/", b"/%b/models/" % action[0]) + action[1]
         if self.exchange.query and (query := headers.without_key(self.exchange.query)):
             return b"%b%b%b" % (path, b"&" if b"?" in path else b"?", query)
         return path

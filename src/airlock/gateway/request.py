@@ -40,7 +40,7 @@ APIS: dict[bytes, Api] = {
     )
 }
 GEMINI = Gemini()
-GEMINI_PATH = re.compile(rb"/v1beta/models/(.+)(:generateContent|:streamGenerateContent)")
+GEMINI_PATH = re.compile(rb"/(v1|v1beta|v1alpha)/models/(.+)(:generateContent|:streamGenerateContent)")
 
 
 def api_at(path: bytes) -> Api | None:
@@ -80,12 +80,12 @@ class Request:
     def __init__(self, exchange: Exchange, api: Api, routes: Routes) -> None:
         raw = _decoded(exchange) if b"content-encoding" in exchange.headers else exchange.body
         self.api, self.size = api, len(raw)
+        self.action: tuple[bytes, bytes] | None = None  # Gemini's version and method
         self.headers = headers.upstream(exchange.headers)
         self.fields = fields = body.parse(raw)
         if api is GEMINI:
             self._read_gemini_path(exchange.path)
         else:
-            self.action = b""
             self.model = body.TEXT(fields, "model") or ""
             self.stream = "stream" in fields and bool(body.FLAG(fields, "stream"))
         self.deployments = routes.known(self.model, api.name) or self._find(routes)
@@ -98,8 +98,8 @@ class Request:
     def _read_gemini_path(self, path: bytes) -> None:
         match = GEMINI_PATH.fullmatch(path)
         assert match is not None
-        self.model, self.action = unquote(match[1].decode("latin-1")), match[2]
-        self.stream = self.action != b":generateContent"
+        self.model, self.action = unquote(match[2].decode("latin-1")), (match[1], match[3])
+        self.stream = match[3] != b":generateContent"
 
     def _find(self, routes: Routes) -> list[Deployment]:
         try:

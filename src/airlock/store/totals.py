@@ -7,7 +7,7 @@ from msgspec import Struct
 from airlock.store.base import DIMENSIONS, MEASURES, Row, Store
 
 ROLL_AT_ONCE = 2000
-GROUPINGS = (*DIMENSIONS, "task", "day")
+GROUPINGS = (*DIMENSIONS, "task", "day", "minute")
 
 _FROM_LEDGER = {
     "calls": "CASE WHEN kind = 'correction' THEN 0 ELSE 1 END",
@@ -79,8 +79,9 @@ class SpendQuery(Struct, frozen=True):
 
 
 def spend(store: Store, query: SpendQuery) -> Sequence[Row]:
-    """Rows of `query.names()` then `MEASURES`: days in order, anything else dearest first."""
+    """Rows of `query.names()` then `MEASURES`: times in order, anything else dearest first."""
     names = ", ".join(query.names())
+    selected = "at / 60000000000 AS minute" if query.by == "minute" else names
     arguments: list[object] = [query.first_day, query.last_day, query.limit, query.offset]
     where, during = "day >= $1 AND day <= $2", ""
     if query.team is not None:
@@ -91,16 +92,16 @@ def spend(store: Store, query: SpendQuery) -> Sequence[Row]:
             arguments.append(at)
             during += f" AND at {comparison} ${len(arguments)}"
     named = f" AND {query.by} <> ''" if query.by in ("pipeline", "task") else ""
-    ledger = f"SELECT {names}, {_LEDGER_SUMS} FROM ledger WHERE {{seq}} AND {where}{during}{named} GROUP BY {names}"
+    ledger = f"SELECT {selected}, {_LEDGER_SUMS} FROM ledger WHERE {{seq}} AND {where}{during}{named} GROUP BY {names}"
     totals = f"FROM totals WHERE by_pipeline = {{}} AND {where}"
 
-    if during or query.by == "task":  # finer than the totals, which still say where in the ledger to look
+    if during or query.by in ("task", "minute"):  # finer than the totals, which still say where in the ledger to look
         span = totals.format(0)
         older = ledger.format(seq=f"seq >= (SELECT MIN(first_seq) {span}) AND seq <= (SELECT MAX(last_seq) {span})")
     else:
         older = f"SELECT {names}, {', '.join(MEASURES)} {totals.format(int(query.by == 'pipeline'))}"
     newer = ledger.format(seq="seq > (SELECT rolled FROM meta)")
-    order = "day" if query.by == "day" else f"nanos DESC, {names}"
+    order = names if query.by in ("day", "minute") else f"nanos DESC, {names}"
     return store.query(
         f"SELECT {names}, {_SUMS} FROM ({older} UNION ALL {newer}) AS parts GROUP BY {names} "
         f"ORDER BY {order} LIMIT $3 OFFSET $4",

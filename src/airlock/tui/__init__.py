@@ -1,1 +1,1 @@
-"""The operator console."""
+"""The operator's console: a client of the admin API."""

@@ -1,0 +1,161 @@
+"""The console's screen and keys."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from rich.text import Text
+from textual import work
+from textual.app import App, ComposeResult
+from textual.binding import BindingType
+from textual.containers import Horizontal
+from textual.widgets import DataTable, Footer, Sparkline, Static
+
+from airlock.admin.client import AdminClient, GatewayAway
+from airlock.errors import AirlockError
+from airlock.money import show_usd
+from airlock.text import plain
+from airlock.tui import rows
+from airlock.tui.dialogs import AskDollars, Confirm
+from airlock.tui.watch import Row, Watch
+
+POLL_SECONDS = 0.5
+MOST_ROWS = 100
+
+_IDENTITY = ("provider", "client", "model", "scope", "id", "team", "at")
+
+
+class Table(DataTable[Text]):
+    def __init__(
+        self, name: str, title: str, headings: tuple[str, ...], cells: Callable[[Row, int], rows.Cells]
+    ) -> None:
+        super().__init__(
+            id=name, cursor_type="row", cursor_foreground_priority="renderable", show_header=bool(headings[0])
+        )
+        self.border_title, self._headings, self._cells = title, headings, cells
+        self.shown: list[Row] = []
+
+    @property
+    def highlighted(self) -> Row | None:
+        return self.shown[self.cursor_row] if self.cursor_row < len(self.shown) else None
+
+    def show(self, found: list[Row]) -> None:
+        """A highlight that the operator has moved follows its row, so a key never lands on another."""
+        chosen, scrolled = self.highlighted if self.cursor_row else None, self.scroll_y
+        self.shown = found[:MOST_ROWS]
+        self.clear(columns=True)
+        self.add_columns(*self._headings)
+        self.add_rows(self._cells(row, self.app.size.width) for row in self.shown)
+        same = (n for n, row in enumerate(self.shown) if chosen and all(row.get(k) == chosen.get(k) for k in _IDENTITY))
+        self.move_cursor(row=next(same, 0), scroll=False)
+        self.scroll_y = scrolled
+
+
+class Console(App[None]):
+    CSS_PATH = "console.tcss"
+    TITLE = "Airlock"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        ("c", "clear", "Probe"),
+        ("f", "force", "Force clear"),
+        ("t", "top_up", "Top up"),
+        ("s", "stop", "Stop run"),
+        ("tab", "focus_next", "Next panel"),
+        ("q", "quit", "Quit"),
+    ]
+
+    def __init__(self, admin: AdminClient) -> None:
+        super().__init__()
+        self.admin, self.state = admin, Watch(admin)
+        self.status = Static(Text(f"Connecting to {admin.url}"), id="status")
+        self.breakers = Table("breakers", "Providers", ("", "", "", ""), rows.breaker)
+        self.budgets = Table(
+            "budgets", "Budgets", ("Budget", "Spent, held", "Spent", "Held", "Limit", "$/hour", "Out in"), rows.budget
+        )
+        self.pipelines = Table("pipelines", "Top pipelines today", ("", "", ""), rows.pipeline)
+        self.limits = Table("limits", "Queues and limits", ("For", "Run", "Wait", "Limit"), rows.limit)
+        self.refusals = Table("refusals", "Recent refusals", ("", "", ""), rows.refusal)
+        self.plot = Sparkline([], id="plot")
+
+    def compose(self) -> ComposeResult:
+        yield from (self.status, self.breakers, self.budgets)
+        yield Horizontal(self.plot, self.pipelines)
+        yield Horizontal(self.limits, self.refusals)
+        yield Footer()
+
+    @work
+    async def on_mount(self) -> None:
+        while True:
+            try:
+                await asyncio.to_thread(self.state.poll)
+                self._show()
+            except AirlockError as error:
+                away = (
+                    f"The gateway at {self.admin.url} is away. Retrying." if isinstance(error, GatewayAway) else error
+                )
+                self.status.update(rows.cell(f"{away} Figures are stale."))
+                self.status.add_class("away")
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _show(self) -> None:
+        state = self.state
+        self.status.remove_class("away")
+        self.status.update(rows.cell(f"Airlock at {self.admin.url}, with {state.limits['queued']} calls queued"))
+        self.breakers.show(state.breakers)
+        self.budgets.show(state.budgets)
+        self.pipelines.show(state.pipelines)
+        self.limits.show(sorted(state.limits["limits"], key=lambda row: (-row["queued"], -row["in_flight"])))
+        self.refusals.show(state.refusals)
+        self.plot.data, span = state.plot(max(1, self.plot.size.width))
+        self.plot.border_title = f"Spend, last {rows.span(span)}, peak {show_usd(round(max(self.plot.data), 2))}/h"
+
+    async def _act(self, done: str, *path: str, **values: Any) -> None:
+        try:
+            await asyncio.to_thread(self.admin.call, "POST", *path, **values)
+            self.notify(plain(done), markup=False, timeout=3)
+            self.state.hurry()
+        except AirlockError as error:
+            self.notify(plain(error), markup=False, severity="error")
+
+    def _blocked(self) -> tuple[str, tuple[str, ...]] | None:
+        """The highlighted quarantine: its name, and the route that clears it."""
+        row = self.breakers.highlighted
+        if not (row and row.get("cause")):
+            self.notify("The highlighted provider row is not quarantined.", severity="warning", timeout=3)
+            return None
+        if "model" in row:
+            return f"model {row['model']}", ("models", row["model"], "reset-circuit")
+        route = ("providers", row["provider"], "clear-quarantine")
+        return (
+            (f"{row['provider']} for {row['client']}", ("clients", row["client"], *route))
+            if "client" in row
+            else (row["provider"], route)
+        )
+
+    @work
+    async def action_clear(self) -> None:
+        if blocked := self._blocked():
+            if blocked[1][0] == "models":
+                self.notify("A model is probed by itself after 30 s. f resets it now.", timeout=3)
+            else:
+                await self._act(f"The next call to {blocked[0]} is a probe.", *blocked[1], mode="probe")
+
+    @work
+    async def action_force(self) -> None:
+        if (blocked := self._blocked()) and await self.push_screen_wait(
+            Confirm(f"Let all calls to {blocked[0]} through, with no probe?")
+        ):
+            await self._act(f"Cleared {blocked[0]}.", *blocked[1], mode=None if blocked[1][0] == "models" else "force")
+
+    @work
+    async def action_top_up(self) -> None:
+        row = (self.pipelines if self.pipelines.has_focus else self.budgets).highlighted
+        if row and (usd := await self.push_screen_wait(AskDollars(f"Add how much to {row['scope']} {row['id']}?"))):
+            done = f"Added {show_usd(usd)} to {row['id']}."
+            await self._act(done, "budgets", "top-up", scope=row["scope"], id=row["id"], team=row.get("team"), usd=usd)
+
+    @work
+    async def action_stop(self) -> None:
+        row = self.pipelines.highlighted
+        if row and await self.push_screen_wait(Confirm(f"Stop the run {row['id']} of team {row['team']} for good?")):
+            await self._act(f"Stopped {row['id']}.", "pipelines", row["id"], "stop", team=row["team"])
