@@ -48,6 +48,7 @@ class CallEvent(Struct, gc=False, tag_field="event", tag="call"):
     queued_ms: int = 0
     duration_ms: float = 0
     detail: str = ""
+    about: str = ""  # the budget, limit or provider that refused
 
     def settled(self, hold: Hold, outcome: Outcome) -> None:
         self.provider, self.model, self.outcome, self.detail = (
@@ -64,6 +65,8 @@ class CallEvent(Struct, gc=False, tag_field="event", tag="call"):
         """The message of a bad request may quote it, so only the code is kept."""
         self.outcome = f"refused_{refusal.source}"
         self.detail = refusal.code if refusal.source == "request" else refusal.message
+        facts = refusal.details
+        self.about = facts.get("provider") or facts.get("limit") or facts.get("id") or facts.get("scope") or ""
 
 
 def counters_key(instance: str) -> str:
@@ -158,7 +161,7 @@ class Telemetry:
             times = {name: _add(stored.get(name), counts) for name, counts in times.items()}
             book.put(counters_key(self.instance), Note({"calls": totals, **times}))
         if refusals:
-            names = ("client", "team", "provider", "model", "status", "outcome", "detail")
+            names = ("client", "team", "provider", "model", "status", "outcome", "detail", "about")
             recent = [{"at": iso(e.time_ns), **{name: getattr(e, name) for name in names}} for e in reversed(refusals)]
             recent += book.records[REFUSALS_KEY].body.get("recent", [])
             book.put(REFUSALS_KEY, Note({"recent": recent[:RECENT_REFUSALS]}))

@@ -7,6 +7,7 @@ from airlock.rules.records import Pace, Room
 
 _WEIGHTS = {name: (counts_in, counts_out) for name, counts_in, counts_out in TOKEN_LIMITS}
 _ROUNDING = 1000  # Anthropic rounds what remains to a thousand tokens
+_DISORDER = 3  # calls reach the provider a little out of order
 
 
 def learn(pace: Pace, heard: Heard, mark: tuple[int, int, int], now: int) -> None:
@@ -28,7 +29,7 @@ def learn(pace: Pace, heard: Heard, mark: tuple[int, int, int], now: int) -> Non
         reset_in = reset_in if reset_in >= 0 else MINUTE
         room.until = now + reset_in
         if name == "rpm":
-            room.up_to = calls + remaining
+            room.up_to = calls + remaining - _others_will_take(room, calls + remaining, reset_in, now)
             # Make the remainder last. A reset of a second or two is too coarse to divide by.
             left = room.up_to - pace.calls
             room.spacing = min(reset_in, MINUTE) // left if left > 0 and reset_in > 2 * SECOND else 0
@@ -38,3 +39,13 @@ def learn(pace: Pace, heard: Heard, mark: tuple[int, int, int], now: int) -> Non
             unexplained = room.limit - remaining - pace.input * counts_in - pace.output * counts_out
             room.others = unexplained if unexplained > _ROUNDING and reset_in > 2 * SECOND else 0
     pace.heard = calls
+
+
+def _others_will_take(room: Room, level: int, reset_in: int, now: int) -> int:
+    """What remains falls faster than our own calls explain. Expect that to go on until the reset."""
+    since, high = room.high
+    if level >= high or not 0 <= now - since <= MINUTE:
+        room.high = (now, level)
+    elif high - level > _DISORDER and now - since > 2 * SECOND:
+        return (high - level) * reset_in // (now - since) + _DISORDER
+    return 0

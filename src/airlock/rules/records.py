@@ -65,6 +65,7 @@ class Room(Record):
     spacing: int = 0  # the pace that makes the remainder last until then
     others: int = 0  # what others on the account seem to use in a minute
     heard_at: int = 0
+    high: tuple[int, int] = (0, 0)  # when what remains last rose or held, net of our own calls, and its level then
 
 
 class Pace(Record):

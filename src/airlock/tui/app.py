@@ -142,20 +142,24 @@ class Console(App[None]):
 
     @work
     async def action_force(self) -> None:
-        if (blocked := self._blocked()) and await self.push_screen_wait(
-            Confirm(f"Let all calls to {blocked[0]} through, with no probe?")
-        ):
-            await self._act(f"Cleared {blocked[0]}.", *blocked[1], mode=None if blocked[1][0] == "models" else "force")
+        if blocked := self._blocked():
+            name, route = blocked
+            if await self.push_screen_wait(Confirm(f"Let all calls to {name} through, with no probe?")):
+                await self._act(f"Cleared {name}.", *route, mode=None if route[0] == "models" else "force")
 
     @work
     async def action_top_up(self) -> None:
-        row = (self.pipelines if self.pipelines.has_focus else self.budgets).highlighted
-        if row and (usd := await self.push_screen_wait(AskDollars(f"Add how much to {row['scope']} {row['id']}?"))):
-            done = f"Added {show_usd(usd)} to {row['id']}."
-            await self._act(done, "budgets", "top-up", scope=row["scope"], id=row["id"], team=row.get("team"), usd=usd)
+        if row := (self.pipelines if self.pipelines.has_focus else self.budgets).highlighted:
+            usd = await self.push_screen_wait(AskDollars(f"Add how much to {row['scope']} {row['id']}?"))
+            if usd:
+                done = f"Added {show_usd(usd)} to {row['id']}."
+                await self._act(
+                    done, "budgets", "top-up", scope=row["scope"], id=row["id"], team=row.get("team"), usd=usd
+                )
 
     @work
     async def action_stop(self) -> None:
-        row = self.pipelines.highlighted
-        if row and await self.push_screen_wait(Confirm(f"Stop the run {row['id']} of team {row['team']} for good?")):
-            await self._act(f"Stopped {row['id']}.", "pipelines", row["id"], "stop", team=row["team"])
+        if row := self.pipelines.highlighted:
+            question = Confirm(f"Stop the run {row['id']} of team {row['team']} for good?")
+            if await self.push_screen_wait(question):
+                await self._act(f"Stopped {row['id']}.", "pipelines", row["id"], "stop", team=row["team"])

@@ -96,4 +96,5 @@ def _limits(row: Row) -> Iterator[str]:
 
 def refusal(row: Row, width: int) -> Cells:
     why = row["outcome"].removeprefix("refused_").replace("circuit_", "")
-    return cell(row["at"][11:19], style="dim"), cell(row["client"] or "-", 12), cell(f"{why}: {row['detail']}")
+    said = row["detail"] if width >= 160 or why == "request" else row["about"]
+    return cell(row["at"][11:19], style="dim"), cell(row["client"] or "-", 12), cell(f"{why} {said}")

@@ -1,0 +1,187 @@
+"""A mistake never removes a cap."""
+
+import json
+import re
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from airlock import ConfigError
+from airlock.config.document import json_schema
+from airlock.config.load import load
+from airlock.rules.periods import SECOND
+
+ROOT = Path(__file__).parents[1]
+MODEL = "model_list:\n  - model_name: m\n    litellm_params:\n      model: simulated/m\n"
+KEY = "sk-0123456789abcdef"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, dotenv=None, **variables):
+        (tmp_path / "config.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        if dotenv:
+            (tmp_path / ".env").write_bytes(dotenv)
+        return load(tmp_path / "config.yaml", {"AIRLOCK_STATE_DIR": str(tmp_path), **variables})
+
+    return read
+
+
+def budgets(text):
+    return "airlock_settings:\n  budgets:\n    " + text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (budgets("daily_team_max: 5"), r":3: airlock_settings.budgets.daily_team_max .* 'daily_team_max_usd'"),
+        (budgets("per_task_max_usd: 1\n    per_task_max_usd: 9"), "given twice, first on line 3"),
+        (budgets("per_task_max_usd:"), "has no value"),
+        *(
+            (budgets(f"per_task_max_usd: {bad}"), "plain number")
+            for bad in ("-1", "$5", "1,000", ".nan", ".inf", "true", "1e99999")
+        ),
+        (budgets("per_task_max_usd: [1]"), "single value"),
+        (budgets("mode: shadwo"), "'shadow'"),
+        (budgets("timezone: Europe/Pariss"), "Europe/Paris'"),
+        (budgets("per_task_max_usd: os.environ/CAP"), "CAP, which is not set"),
+        (
+            "airlock_settings:\n  budgets:\n  per_task_max_usd: 1",
+            r"Did you mean airlock_settings.budgets.per_task_max_usd\?",
+        ),
+        ("airlock_setings: {}", "'airlock_settings'"),
+        ("budgets: {per_task_max_usd: 1}", r"airlock_settings.budgets\?"),
+        ("litellm_settings: {max_budget: 5}", "litellm_settings.max_budget is a limit that Airlock would not enforce"),
+        ("litellm_settings: {default_team_settings: [{tpm_limit: 5}]}", r"default_team_settings\[0\].tpm_limit"),
+        ("general_settings: {master_ky: x}", "'master_key'"),
+        ("general_settings: {master_key: '${KEY}'}", "os.environ/NAME"),
+        ("guardrails: []", "runs no guardrails"),
+        (MODEL + "      max_budget: 5", "would not enforce"),
+        (MODEL + "      rmp: 5", "'rpm'"),
+        (MODEL + "      rpm: 0", "plain number"),
+        (MODEL + "      input_cost_per_token: 3", "not for a million"),
+        (MODEL + "      input_cost_per_pixel: 0.1", "would not charge"),
+        (MODEL.replace("simulated", "opnai"), "'openai'"),
+        (MODEL + "      api_base: localhost:8000", "api_base must be a URL"),
+        ("model_list: [{model_name: m}]", "needs `litellm_params`"),
+        ("router_settings: {provider_budget_config: {opnai: {budget_limit: 1}}}", "'openai'"),
+        ("router_settings: {provider_budget_config: {openai: {budget_limit: 1, time_period: daily}}}", "not a period"),
+        ("airlock_settings: {store: redis://x}", "airlock_settings.store"),
+        (f"airlock_settings: {{clients: [{{key: a{KEY}}}, {{key: b{KEY}}}]}}", "would both be 'key:89abcdef'"),
+        ("", "is empty"),
+        ("- a", "must be a mapping"),
+        ("admin: {}\n---\nadmin: {}", "not valid YAML"),
+        (f"general_settings:\n\tmaster_key: {KEY}", ":2: not valid YAML"),
+        ("a: " + "[" * 100_000, "nested"),
+        (b"admin: caf\xe9", "UTF-8"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_mistake_stops_start_up_and_says_where(read, text, message):
+    with pytest.raises(ConfigError, match=message) as raised:
+        read(text)
+    assert KEY not in str(raised.value)
+
+
+def test_a_named_config_must_exist(tmp_path):
+    with pytest.raises(ConfigError, match="cannot read"):
+        load(None, {"AIRLOCK_CONFIG": str(tmp_path / "absent.yaml")})
+
+
+@pytest.mark.parametrize(
+    "written", ["10", "010", "1e1", "10.0", "'10'", "1_0", "+10", "10 # dollars", "os.environ/CAP"]
+)
+def test_a_number_means_what_it_seems_to(read, written):
+    assert read(budgets(f"per_task_max_usd: {written}"), CAP=" 10\n").settings.budgets.per_task_max_usd == 10
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_as_windows_saves_them(read, encoding):
+    text = budgets("per_task_max_usd: os.environ/CAP\n").replace("\n", "\r\n").encode(encoding)
+    assert read(text, b'\xef\xbb\xbfexport CAP="2"\r\n').settings.budgets.per_task_max_usd == 2
+
+
+def test_real_variables_win_and_a_bad_dotenv_line_is_named(read):
+    assert read(budgets("per_task_max_usd: os.environ/CAP"), b"CAP=2", CAP="3").settings.budgets.per_task_max_usd == 3
+    with pytest.raises(ConfigError, match=r"\.env:3: write each line"):
+        read(MODEL, b"A=1\n\nAIRLOCK_MASTER_KEY: x\n")
+
+
+def test_other_gateways_settings_get_one_warning(read):
+    [warning] = read(MODEL + "      timeout: 5\nlitellm_settings: {drop_params: true}\ncost_tiers: {}").warnings
+    assert warning.endswith("model_list[0].litellm_params.timeout, litellm_settings, cost_tiers")
+
+
+def test_merge_keys_work_and_an_alias_bomb_is_cheap(read):
+    teams = read(
+        budgets("teams:\n      a: &base {rpm: 5, tpm: 9}\n      b: {<<: *base, rpm: 6}")
+    ).settings.budgets.teams
+    assert (teams["b"].rpm, teams["b"].tpm) == (6, 9)
+    bomb = "".join(f"  a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 10)}]\n" for n in range(20))
+    assert read("litellm_settings:\n  a0: &a0 x\n" + bomb).warnings
+
+
+def test_breaker_settings_take_precedence_key_by_key(read):
+    in_file = {
+        "rate_limit_threshold": 2,
+        "client_cooldown_seconds": 20,
+        "provider_cooldown_seconds": 21,
+        "clients": {"a": {"rate_limit_threshold": 3, "disabled": True}},
+    }
+    text = yaml.safe_dump({"airlock_settings": {"circuit_breaker": in_file, "clients": [{"name": "a", "key": KEY}]}})
+    overrides = {
+        "defaults": {"rate_limit_threshold": 4, "client_cooldown_seconds": 40},
+        "clients": {"key:89abcdef": {"disabled": False}},
+    }
+    rule = read(text, AIRLOCK_BREAKER_OVERRIDES=json.dumps(overrides)).callers.by_name["a"].breaker
+    assert (rule.threshold, rule.disabled, rule.cooldown, rule.provider_cooldown, rule.window) == (
+        3,
+        False,
+        40 * SECOND,
+        21 * SECOND,
+        300 * SECOND,
+    )
+    ignored = read(text, AIRLOCK_BREAKER_OVERRIDES="{oops")
+    assert (ignored.callers.by_name["a"].breaker.cooldown, "malformed" in ignored.warnings[0]) == (20 * SECOND, True)
+
+
+def test_with_no_config_each_provider_with_a_key_serves_its_own_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    routes = load(
+        None, dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OPENROUTER_API_KEY", "MISTRAL_API_KEY"), KEY)
+    ).routes
+    names = ("gpt-4o", "claude-opus-5", "anthropic/claude-opus-5", "qwen/qwen3", "codestral-latest", "simulated")
+    assert [routes.find(name, "chat")[0].listing.provider for name in names] == [
+        "openai",
+        "anthropic",
+        "anthropic",
+        "openrouter",
+        "mistral",
+        "simulated",
+    ]
+
+
+def test_a_providers_key_is_not_sent_to_another_host(read):
+    text = MODEL.replace("simulated", "openai") + "      api_base: http://127.0.0.1:1/v1"
+    assert read(text, OPENAI_API_KEY=KEY).routes.fixed[0].headers["chat"] == b""
+
+
+def test_a_relative_store_is_beside_the_config(read, tmp_path):
+    assert read("airlock_settings: {store: 'sqlite:///spend.db'}").store == f"sqlite:///{tmp_path}/spend.db"
+
+
+def test_every_config_in_the_docs_loads_and_fits_the_schema(read):
+    blocks = [
+        block
+        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+        for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
+    for block in blocks:
+        names = re.findall(r"os\.environ/(\w+)", block)
+        read(block, **{name: "postgresql://db/x" if "URL" in name else f"{KEY}-{n}" for n, name in enumerate(names)})
+        jsonschema.validate(yaml.safe_load(block), json_schema())
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"airlock_settings": {"budgets": {"per_task_max_usd": -1}}}, json_schema())
+    assert blocks
