@@ -1,5 +1,6 @@
 import contextlib
 import os
+import socket
 
 import pytest
 from hypothesis import settings
@@ -21,6 +22,14 @@ settings.load_profile("long" if os.environ.get("AIRLOCK_TEST_LONG") else "quick"
 def stack():
     with contextlib.ExitStack() as opened:
         yield opened
+
+
+@pytest.fixture
+def dead_url(stack):
+    """A port that is ours, and refuses connections."""
+    sock = stack.enter_context(socket.socket())
+    sock.bind(("127.0.0.1", 0))
+    return f"http://127.0.0.1:{sock.getsockname()[1]}"
 
 
 @pytest.fixture

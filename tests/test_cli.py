@@ -80,6 +80,7 @@ def test_operating_a_gateway_needs_no_set_up(airlock, gateway):
     assert "Did you mean 'openai'" in airlock("clear-quarantine", "opnai").stderr
     gateway.stop()
     assert "no Airlock answers" in airlock("status").stderr
+    assert "research" in airlock("spend").stdout  # from the store itself
 
 
 def test_spend_keeps_odd_ids_as_text(airlock, tmp_path):
@@ -125,7 +126,9 @@ def test_run_stops_a_script_that_loops_for_ever(airlock, provider, tmp_path):
 
 
 def test_run_needs_no_config(airlock, provider):
-    script = "import anthropic; anthropic.Anthropic().messages.create(model='claude-haiku-4-5', max_tokens=1000, messages=[])"
+    script = (
+        "import anthropic as a; a.Anthropic().messages.create(model='claude-haiku-4-5', max_tokens=1000, messages=[])"
+    )
     result = airlock(
         "run",
         "--max-usd",

@@ -53,10 +53,16 @@ def budgets(text):
         ),
         ("airlock_setings: {}", "'airlock_settings'"),
         ("budgets: {per_task_max_usd: 1}", r"airlock_settings.budgets\?"),
-        ("litellm_settings: {max_budget: 5}", "litellm_settings.max_budget is a limit that Airlock would not enforce"),
+        (
+            "litellm_settings: {max_budget: 5}",
+            "litellm_settings.max_budget is a limit or key that Airlock would not enforce",
+        ),
         ("litellm_settings: {default_team_settings: [{tpm_limit: 5}]}", r"default_team_settings\[0\].tpm_limit"),
         ("general_settings: {master_ky: x}", "'master_key'"),
         ("general_settings: {master_key: '${KEY}'}", "os.environ/NAME"),
+        ("router_settings: {requests_per_minute: 5}", "rate_limits.requests_per_minute"),
+        ("litellm_settings: {master_key: x}", "general_settings.master_key"),
+        ("providers: {openai: {daily_cap_usd: 5}}", "would not enforce"),
         ("guardrails: []", "runs no guardrails"),
         (MODEL + "      max_budget: 5", "would not enforce"),
         (MODEL + "      rmp: 5", "'rpm'"),
@@ -74,7 +80,7 @@ def budgets(text):
         ("- a", "must be a mapping"),
         ("admin: {}\n---\nadmin: {}", "not valid YAML"),
         (f"general_settings:\n\tmaster_key: {KEY}", ":2: not valid YAML"),
-        ("a: " + "[" * 100_000, "nested"),
+        ("a: " + "[" * 100_000, "nest"),
         (b"admin: caf\xe9", "UTF-8"),
     ],
     ids=lambda value: str(value)[:40],
@@ -170,6 +176,14 @@ def test_a_providers_key_is_not_sent_to_another_host(read):
 
 def test_a_relative_store_is_beside_the_config(read, tmp_path):
     assert read("airlock_settings: {store: 'sqlite:///spend.db'}").store == f"sqlite:///{tmp_path}/spend.db"
+    assert read("airlock_settings: {store: 'sqlite:///var/lib/a.db'}").store == "sqlite:////var/lib/a.db"
+
+
+def test_a_dotenv_can_name_the_config_and_base_url_means_api_base(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path(".env").write_text("AIRLOCK_CONFIG=prod.yaml")
+    Path("prod.yaml").write_text(MODEL.replace("simulated", "openai") + "      base_url: http://private/v1")
+    assert load(None, {}).routes.fixed[0].listing.origin.host == "private"
 
 
 def test_every_config_in_the_docs_loads_and_fits_the_schema(read):

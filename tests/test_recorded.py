@@ -21,7 +21,8 @@ COSTS = {
     "openai-responses-web-search-large": (23_726 * 1.25 + 92_160 * 0.125 + 1720 * 10) / 1e6 + 6 * 0.01,
     "anthropic-messages-compaction": (329 * 3 + 55_096 * 3.75 + 136 * 15) / 1e6,
     "anthropic-messages-stream-web-search": (22_397 * 3 + 637 * 15) / 1e6 + 2 * 0.01,
-    "gemini-generate-content-search-grounding": (136 * 1.25 + 414 * 10) / 1e6 + 0.035,
+    "gemini-generate-content-search-grounding": (136 * 1.5 + 414 * 7.5) / 1e6 + 0.035,
+    "openai-chat-search-model": (11 * 2.5 + 17 * 10) / 1e6 + 0.025,
     "openrouter-chat-stream-cost": 0.000669,
 }
 

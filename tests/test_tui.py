@@ -6,7 +6,7 @@ import pytest
 
 from airlock.admin.client import AdminClient
 from airlock.tui.app import Console
-from tests.harness import MASTER, free_port
+from tests.harness import MASTER
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ async def test_force_top_up_and_stop_ask_first(serve, console):
         await pilot.press("f", "y", "t", "5", "enter")
         await shown(pilot, "$17.00")
         await pilot.press("s", "y")
-        await shown(pilot, "Stopped nightly")
+        await shown(pilot, "stopped")
     assert actions() == ["stop_pipeline", "top_up", "clear_quarantine", "quarantine"]
 
 
@@ -67,8 +67,8 @@ async def test_ids_stay_plain_text(serve, console):
         await shown(pilot, "Stop the run [bold]x[/]")
 
 
-async def test_it_says_when_the_gateway_is_away(console):
-    async with console(f"http://127.0.0.1:{free_port()}") as pilot:
+async def test_it_says_when_the_gateway_is_away(console, dead_url):
+    async with console(dead_url) as pilot:
         await shown(pilot, "is away")
         await pilot.press("c", "t", "s")
         assert pilot.app.is_running

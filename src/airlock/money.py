@@ -5,12 +5,15 @@ from decimal import ROUND_CEILING, Decimal, InvalidOperation
 NANOS_PER_USD = 10**9
 MAX_LIMIT_USD = 10**9
 MAX_CHARGE_USD = 10**6  # keeps the sum of a ledger column within 64 bits
+MAX_CHARGE = MAX_CHARGE_USD * NANOS_PER_USD
 
 Usd = float | int | Decimal | str
 
 
 def to_nanos(amount: Usd, name: str = "the amount", most: int = MAX_LIMIT_USD) -> int:
-    """Read dollars as written, so that 0.1 is exactly a tenth. A fraction of a nano-dollar rounds up."""
+    """A float goes to the nearest nano-dollar, so that 0.1 * 3 is 0.3. Anything else is exact, and rounds up."""
+    if type(amount) is float and 1e-9 <= amount <= 1e6 and amount <= most:
+        return round(amount * NANOS_PER_USD)
     try:
         dollars = Decimal(str(amount))
         if 0 <= dollars <= most:

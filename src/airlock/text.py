@@ -23,8 +23,8 @@ def plain(value: object) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def nearest(word: str, names: Iterable[str]) -> str:
+def nearest(word: str, names: Iterable[str], likeness: float = 0.5) -> str:
     """A suggestion to end an error message with."""
     from difflib import get_close_matches
 
-    return "".join(f" Did you mean '{name}'?" for name in get_close_matches(word, list(names), 1, 0.4))
+    return "".join(f" Did you mean '{name}'?" for name in get_close_matches(word.lower(), list(names), 1, likeness))

@@ -48,6 +48,8 @@ def test_admin_can_be_turned_off_and_metrics_opened(serve, provider):
         ("/budgets/top-up", {"scope": "system", "usd": 1}, 400),
         ("/keys", {"name": "x", "max_budget": 5}, 400),
         ("/keys", {"name": "alice"}, 400),
+        ("/keys", {"expires_at": "0001-01-01T00:00:00+10:00"}, 400),
+        ("/pipelines/nothing/stop", {"team": "research"}, 404),
         ("/budgets", {}, 405),
     ],
 )

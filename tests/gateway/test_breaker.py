@@ -178,6 +178,21 @@ def test_a_failed_probe_rearms_and_force_lifts(serve):
     assert statuses(gateway.burst(5, simulate={"seconds": 0.1})) == [200] * 5
 
 
+def test_counting_tokens_is_blocked_but_decides_nothing(serve):
+    gateway = serve()
+
+    def count():
+        return gateway.http.post(
+            "/v1/messages/count_tokens", json={"model": "m-claude"}, headers={"x-api-key": KEYS["alice"]}
+        )
+
+    gateway.call("messages", simulate=throttle())
+    assert count().status_code == 429
+    gateway.act("/providers/anthropic/clear-quarantine")
+    assert count().status_code == 200
+    assert gateway.admin("/providers").json()["providers"]["anthropic"]["pairs"]["key:---alice"]["half_open"]
+
+
 def test_a_late_success_lifts_nothing(serve):
     gateway = serve()
     parallel([gateway._arguments(simulate=s) for s in ({"seconds": 0.6}, throttle(seconds=0.2))])

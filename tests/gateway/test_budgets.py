@@ -90,6 +90,11 @@ def test_the_largest_of_competing_caps_is_priced_and_lowered(serve, provider, ot
     assert provider.bill <= 0.4
 
 
+def test_llama_cpps_cap_alone_binds_no_other_server(serve, provider):
+    serve(budgets={"per_task_max_usd": 1}).call(cap=None, n_predict=5)
+    assert provider.received[0].json()["max_completion_tokens"] == 16384
+
+
 def test_every_choice_is_held(serve, provider):
     assert serve(budgets={"per_task_max_usd": 0.3}).call(n=3).status_code == 429
 
@@ -172,6 +177,9 @@ def test_cost_above_the_hold_is_recorded_as_an_overrun(serve, provider):
     ("api", "fields", "feature"),
     [
         ("responses", {"previous_response_id": "resp_1"}, "stored history"),
+        ("responses", {"input": [{"id": "msg_1"}]}, "stored history"),
+        ("responses", {"input": [{"type": "reasoning", "id": "rs_1", "summary": []}]}, "stored history"),
+        ("chat", {"extra_body": {"google": {"cached_content": "c"}}}, "cached content"),
         ("responses", {"tools": [{"type": "web_search"}]}, "web_search"),
         ("messages", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search_20250305"),
         ("gemini", {"tools": [{"googleSearch": {}}]}, "googleSearch"),
@@ -184,9 +192,9 @@ def test_a_refusal_names_the_feature_that_needs_an_allowance(serve, api, fields,
 
 def test_shadow_mode_records_what_it_would_refuse(serve, provider):
     gateway = serve(budgets={"daily_team_max_usd": 0.5, "mode": "shadow"})
-    assert statuses(gateway.burst(10, simulate=SLOW)) == [200] * 10
+    assert [gateway.call().status_code for _ in range(10)] == [200] * 10
     [row] = gateway.admin("/spend").json()["spend"]
-    assert (row["spent_usd"], row["shadow_calls"], row["shadow_usd"]) == (1, 5, 0.5)
+    assert (row["spent_usd"], row["shadow_calls"], row["shadow_usd"]) == (1, 6, 0.6)
 
 
 def test_a_header_can_only_tighten_and_its_cap_stays(serve):

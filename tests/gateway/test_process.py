@@ -14,7 +14,11 @@ import httpx2
 import pytest
 import trustme
 
+from airlock import ConfigError
+from airlock.config.load import Setup
+from airlock.config.schema import Config
 from airlock.http.background import Background
+from airlock.server.start import check_exposure
 from tests.gateway.test_admin import metrics
 from tests.harness import KEYS, Caller, cli, config, entry, error, eventually, statuses, with_lease, write_config
 
@@ -121,7 +125,6 @@ def test_the_log_is_json_lines_with_no_key_or_control_code(spawn, provider, tmp_
 @pytest.mark.parametrize(
     ("arguments", "variables", "message"),
     [
-        (("--host", "0.0.0.0"), {}, "Set AIRLOCK_MASTER_KEY"),
         (("--config", "absent.yaml"), {}, "absent.yaml"),
         ((), {"AIRLOCK_SSL_CERTFILE": "x"}, "or neither"),
         (("--workers", 2), {"AIRLOCK_STORE": "memory://"}, "cannot share"),
@@ -131,6 +134,13 @@ def test_the_log_is_json_lines_with_no_key_or_control_code(spawn, provider, tmp_
 def test_start_up_stops_with_a_reason(tmp_path, arguments, variables, message):
     result = cli(tmp_path, "start", "--port", 0, *arguments, **variables)
     assert (result.returncode, message in result.stderr, "Traceback" in result.stderr) == (1, True, False)
+
+
+def test_with_no_keys_only_loopback_is_allowed():
+    setup = Setup(Config(), {})
+    check_exposure(setup, "::1", has_keys=False)
+    with pytest.raises(ConfigError, match="AIRLOCK_MASTER_KEY"):
+        check_exposure(setup, "0.0.0.0", has_keys=False)
 
 
 def test_losing_the_config_does_not_lose_the_caps(spawn, provider, tmp_path):

@@ -14,7 +14,7 @@ import zstandard
 from google import genai
 
 from airlock.providers.table import PROVIDERS
-from tests.harness import APIS, KEYS, PROMPT, PROVIDER_KEY, entry, error, eventually, free_port, request
+from tests.harness import APIS, KEYS, PROMPT, PROVIDER_KEY, entry, error, eventually, request
 
 ALICE = {"authorization": f"Bearer {KEYS['alice']}"}
 TEXT = "This answer comes from the simulator. "
@@ -168,7 +168,8 @@ def test_the_sdk_raises_on_a_broken_stream(serve):
 
 
 @pytest.mark.parametrize(
-    "usage", [None, {}, {"prompt_tokens": -5, "completion_tokens": 1}, {"prompt_tokens": "many"}, 7]
+    "usage",
+    [None, {}, {"prompt_tokens": -5, "completion_tokens": 1}, {"prompt_tokens": "many"}, {"prompt_tokens": 0}, 7],
 )
 def test_missing_or_senseless_usage_is_charged_the_hold(serve, usage):
     gateway, body = serve(), json.dumps({"choices": [], "usage": usage})
@@ -183,8 +184,12 @@ def test_a_silent_provider_times_out_and_is_charged(serve):
     assert gateway.settled() > 0.14
 
 
-def test_an_unreachable_provider_costs_nothing(serve):
-    gateway = serve(models=[entry("m", "openai/m", f"http://127.0.0.1:{free_port()}")])
+def test_a_rejected_key_is_not_quoted_to_the_client(serve):
+    assert serve().call(simulate={"status": 401, "body": f"bad key {PROVIDER_KEY}"}).text == "bad key [hidden]"
+
+
+def test_an_unreachable_provider_costs_nothing(serve, dead_url):
+    gateway = serve(models=[entry("m", "openai/m", dead_url)])
     assert (gateway.call().status_code, gateway.settled()) == (502, 0)
 
 
@@ -249,7 +254,7 @@ def test_a_compressed_request_is_bounded_by_its_decoded_size(serve, provider, en
         ({"stream": True, "stream_options": 5}, {}, 400, "'stream_options'"),
         ({"tools": {}}, {}, 400, "'tools'"),
         ({"n": 0}, {}, 400, "'n'"),
-        *(({"max_tokens": cap}, {}, 400, "'max_tokens'") for cap in (-1, 10**30, 1.5, "10", True, [])),
+        *(({"max_tokens": cap}, {}, 400, "'max_tokens'") for cap in (-1, 0, 10**30, 1.5, "10", True, [])),
         ({}, {"content-encoding": "snappy"}, 415, "Content-Encoding"),
         ({}, {"x-airlock-task": "t" * 257}, 400, "X-Airlock-Task"),
         ({}, {"x-airlock-pipeline": b"\xff"}, 400, "X-Airlock-Pipeline"),

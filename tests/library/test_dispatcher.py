@@ -104,3 +104,17 @@ def test_sdk_calls_inside_tasks_are_metered_one_by_one(provider, capsys):
 def test_a_cost_without_a_hold_is_refused():
     with Dispatcher(BudgetPolicy()) as dispatcher, pytest.raises(InvalidValue, match="max_usd"):
         dispatcher.map(str, [], cost=float)
+
+
+def test_a_dispatcher_counts_against_the_blocks_around_it():
+    with BudgetEnforcer() as enforcer, enforcer.pipeline("p", max_usd=0.2), Dispatcher(enforcer) as dispatcher:
+        assert sum(result.ok for result in dispatcher.map(str, range(6), max_usd=0.1)) == 2
+
+
+def test_max_usd_caps_a_tasks_sdk_calls_and_charges_them_once(provider):
+    with BudgetEnforcer() as enforcer, Dispatcher(enforcer) as dispatcher:
+        http_client = enforcer.http_client("research", prices={"m": PRICES})
+        create = openai.OpenAI(base_url=provider.url, api_key="x", http_client=http_client).chat.completions.create
+        results = list(dispatcher.map(lambda n: [create(**CALL) for _ in range(n)], [1, 5], max_usd=0.25))
+        assert [result.status for result in results] == ["done", "failed"]
+        assert dispatcher.spent_usd == float(provider.bill) == 0.3

@@ -1,6 +1,7 @@
 """The official SDKs, through the gateway's request path in process."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
 import openai
@@ -53,15 +54,30 @@ def test_a_stream_that_is_dropped_or_a_call_that_times_out_is_still_charged(enfo
     eventually(lambda: enforcer.system_monthly == 0.2)
 
 
-def test_the_breaker_and_unknown_prices_apply(client, provider):
+def test_the_breaker_and_unknown_prices_apply(enforcer, client, provider):
     with pytest.raises(openai.BadRequestError, match="no price"):
         client.chat.completions.create(**CALL | {"model": "unknown"})
     for code in ("rate_limit_exceeded", "provider_blocked"):
-        with pytest.raises(openai.RateLimitError, match=code):
+        with pytest.raises(openai.RateLimitError) as raised:
             client.with_options(max_retries=0).chat.completions.create(
                 **CALL, extra_headers={"x-simulate": '{"status": 429}'}
             )
+        assert raised.value.code == code
     assert provider.calls == 1
+    client.with_options(api_key="sk-another").chat.completions.create(**CALL)
+    enforcer.clear_quarantine()
+    assert client.chat.completions.create(**CALL).choices
+
+
+def test_a_block_caps_the_threads_that_it_starts(enforcer, client):
+    with enforcer.pipeline("p", max_usd=0.3), ThreadPoolExecutor() as pool:
+        futures = [pool.submit(client.chat.completions.create, **CALL) for _ in range(6)]
+    assert (sum(future.exception() is None for future in futures), enforcer.pipeline_spend("p")) == (2, 0.2)
+
+
+def test_a_header_can_tighten_inside_a_task(enforcer, client):
+    with enforcer.task("t"), pytest.raises(openai.RateLimitError):
+        client.chat.completions.create(**CALL, extra_headers={"x-airlock-task-max-usd": "0.01"})
 
 
 async def test_the_async_anthropic_sdk_in_parallel(enforcer, provider):

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airlock.engine.operations import Job
+from airlock.engine.operations import Job, Settle
 from airlock.rules import budgets
-from airlock.rules.calls import Grant, Refusal, Run
+from airlock.rules.calls import Grant, Outcome, Refusal, Run, Verdict
 from airlock.rules.periods import HOUR, SECOND, Period, iso
 from tests.rules.world import Clock, Node
 
@@ -147,3 +147,22 @@ def test_an_operation_that_fails_fails_alone():
     node.run()
     assert [type(node.answers[one]) for one in (before, bad, after)] == [Grant, ZeroDivisionError, Grant]
     assert node.system_usd() == (0, 0.2)
+
+
+def test_a_write_that_fails_takes_no_other_operation_with_it():
+    node = Node()
+    ticket = node.ask()
+    bad = Job(lambda book, now: book.put("note\tbad", object()))
+    node.run(bad, Settle(node.answers[ticket], ticket.call.client, Outcome(Verdict.OK, 10**7)))
+    for _ in range(2):
+        node.run()
+    assert (type(node.answers[bad]), node.system_usd()) == (TypeError, (0.01, 0))
+
+
+def test_a_nested_call_that_fits_does_not_wait_behind_one_that_waits_for_its_caller():
+    node = Node(budgets={"daily_team_max_usd": 10})
+    node.ask(6), node.ask(6), node.wait(2)
+    inner = node.ticket(0.01)
+    inner.call.nested = True
+    node.run(inner)
+    assert isinstance(node.answers[inner], Grant)

@@ -174,3 +174,36 @@ def test_a_clock_that_steps_back_stalls_nothing():
     second = node.ask(**call)
     node.wait(61)
     assert len(node.times([second])) == 1
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_every_waiter_is_served_whatever_lines_it_meets(seed):
+    chance = random.Random(seed)
+    teams = {"x": {"max_parallel_requests": chance.choice([1, 3, 99])}}
+    node = Node(budgets={"daily_team_max_usd": 1, "monthly_system_max_usd": 1.5, "teams": teams})
+    models = [target(name, parallel=chance.choice([1, 2, 0])) for name in "AB"]
+    pending = []
+    for _ in range(24):
+        team, to = chance.choice("xy"), chance.choice([models, models[:1], models[1:]])
+        pending.append(node.ask(chance.randint(1, 9) / 10, team + chance.choice("abc"), team, to))
+    while pending:
+        node.clock.advance(2 * SECOND)
+        for _ in range(3):
+            node.run()
+        admitted = [ticket for ticket in pending if ticket in node.answers]
+        assert admitted, "nothing is in flight, yet calls wait"
+        pending.remove(ticket := chance.choice(admitted))
+        node.settle(ticket, 0)
+
+
+def test_the_default_wait_outlasts_a_full_token_window():
+    node = Node()
+    tickets = flood(node, 2, to=target(tpm=1000), input_tokens=900, wait=60)
+    node.settle(tickets[0], counted=(900, 0))
+    node.wait(61)
+    assert len(node.times(tickets)) == 2
+
+
+def test_an_injected_cap_leaves_room_for_other_calls():
+    node, call = Node(budgets={"daily_team_max_usd": 100}), {"cap": None, "cap_is_sent": False, "per_million": 10**9}
+    assert [node.admit(to=target(tpm=30_000), **call).cap for _ in range(3)] == [15_000, 7500, 4096]

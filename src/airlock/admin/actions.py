@@ -20,7 +20,7 @@ from airlock.money import MAX_CHARGE_USD, MAX_LIMIT_USD, to_nanos, to_usd
 from airlock.rules import breaker, budgets, settlement
 from airlock.rules.book import Book
 from airlock.rules.calls import Outcome, Verdict
-from airlock.rules.periods import SECOND
+from airlock.rules.periods import DAY, SECOND
 from airlock.rules.policy import Meter
 from airlock.rules.records import Conduct
 from airlock.rules.threat import conduct_key
@@ -137,9 +137,7 @@ def _one_run(view: Balances, book: Book, scope: str, name: str, team: str | None
         raise InvalidRequest(f"The {scope} id '{name}' is in use in {choice}.", "ambiguous_id")
     if meters:
         return meters[0]
-    if team and scope == "pipeline":  # a run that has not made its first call yet
-        return view.run_meter(budgets.pipeline_key(team, name))
-    raise missing(scope, name)
+    raise missing(f"{scope} of team '{team}' with the id" if team else scope, name)
 
 
 @route("POST", "/budgets/top-up")
@@ -204,6 +202,8 @@ async def make_key(context: Context, given: NewKey) -> Result:
         expires_at = int(given.expires_at.replace(tzinfo=given.expires_at.tzinfo or UTC).timestamp() * SECOND)
     elif given.expires_in_seconds:
         expires_at = time.time_ns() + duration(given.expires_in_seconds)
+    if expires_at is not None and not 0 < expires_at - time.time_ns() <= 101 * 366 * DAY:
+        raise InvalidRequest("expires_at must be in the next hundred years.", "invalid_value")
     settings = ClientSettings(**{name: getattr(given, name) for name in ClientSettings.__struct_fields__})
     secret, key = keyring.new_key(settings, expires_at)
     await gateway.keyring.refresh()

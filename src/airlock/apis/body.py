@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 MAX_CAP = 10**9
 MAX_CHOICES = 128
+LLAMA_CAP = "n_predict"  # beats the other caps on llama.cpp, and means nothing elsewhere
 
 Fields = dict[str, Raw]
 Count = Annotated[int, Meta(ge=0, le=MAX_CAP)]
@@ -83,21 +84,21 @@ def require(fields: Fields, name: str, openings: bytes, expected: str) -> None:
         raise InvalidRequest(f"'{name}' must be {expected}.", "invalid_value")
 
 
-def largest_cap(fields: Fields, names: tuple[str, ...]) -> int | None:
+def largest_cap(fields: Fields, names: tuple[str, ...], least: int = 1) -> int | None:
     """Servers differ on which of several caps wins, and some read 0 as no cap."""
-    largest = None
+    largest, binding = 0, False
     for name in names:
-        if name in fields and (cap := count(fields, name)) is not None:
-            if not cap:
-                return None
-            largest = cap if largest is None or cap > largest else largest
-    return largest
+        if name in fields and (cap := count(fields, name, least)) is not None:
+            largest, binding = cap if cap > largest else largest, binding or name != LLAMA_CAP
+    return largest if binding else None
 
 
 def lower_caps(fields: Fields, names: tuple[str, ...], cap: int, preferred: str) -> None:
     present = {name: value for name in names if (value := count(fields, name)) is not None}
-    for name, value in (present or {preferred: 0}).items():
-        fields[name] = raw(min(value or cap, cap))
+    if present.keys() <= {LLAMA_CAP}:
+        present[preferred] = cap
+    for name, value in present.items():
+        fields[name] = raw(min(value, cap))
 
 
 def refuse_lookalikes(fields: Fields, guarded: frozenset[str]) -> None:

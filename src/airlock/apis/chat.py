@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions, and every server that imitates it."""
 
 import re
+from functools import lru_cache
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
@@ -79,8 +80,13 @@ _ASK_FOR_USAGE = Raw(b'{"include_usage":true}')
 _SEARCHING_MODELS = re.compile(r"search-(preview|api)|compound|:online$|sonar|deep-research")
 _EXTRAS = frozenset(
     {"n", "best_of", "tools", "service_tier", "web_search_options", "plugins", "prediction", "modalities", "models"}
-    | {"thinking", "reasoning", "transforms"}
+    | {"thinking", "reasoning", "transforms", "extra_body", "google"}
 )
+
+
+@lru_cache(maxsize=1024)
+def _searching(model: str) -> str:
+    return found[0] if (found := _SEARCHING_MODELS.search(model)) else ""
 
 
 def read_tier(fields: Fields, name: str = "service_tier") -> str | None:
@@ -120,7 +126,7 @@ def usage_of(answer: _Answer) -> Usage | None:
 class Chat(Api):
     name = "chat"
     conversation = "messages"
-    caps = ("max_completion_tokens", "max_tokens", "n_predict")
+    caps = ("max_completion_tokens", "max_tokens", body.LLAMA_CAP)
     markers = (b'_tokens"', b'"error"', b"[DONE]")
     guarded = frozenset({"model", "messages", "stream", "stream_options", *caps, *_EXTRAS})
 
@@ -141,6 +147,8 @@ class Chat(Api):
         demand.alternatives = tuple(_NAMES(fields, "models") or ())[:16]
         demand.rich_output = any(kind != "text" for kind in _NAMES(fields, "modalities") or ())
         demand.elastic |= "transforms" in fields
+        if any(b"cached_content" in bytes(fields.get(name, b"")) for name in ("extra_body", "google")):
+            demand.unbounded = "cached content"
         if body.given(fields, "prediction"):  # rejected predictions are billed as output
             demand.extra_output = len(fields["prediction"])
         for name in ("thinking", "reasoning"):
@@ -151,8 +159,11 @@ class Chat(Api):
             demand.hosted, demand.searches = hosted[0][:60], DEFAULT_SEARCHES
 
     def adjust(self, demand: Demand, provider: Provider, model: str) -> Demand:
-        if not demand.hosted and _SEARCHING_MODELS.search(model):
-            return replace(demand, hosted="the model's own web search", searches=DEFAULT_SEARCHES)
+        if found := _searching(model):
+            hosted = demand.hosted or "the model's own web search"
+            return replace(
+                demand, hosted=hosted, searches=DEFAULT_SEARCHES, always_searches=found.startswith("search-")
+            )
         return demand
 
     def prepare(self, fields: Fields, demand: Demand, provider: Provider, stream: bool) -> bool:

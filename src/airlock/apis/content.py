@@ -24,7 +24,7 @@ _OPAQUE = {
     "tools",
 }  # the caller's own JSON, billed as text
 _MEDIA = {name.encode() for name in (*_IMAGES, *_AUDIO, *_ELSEWHERE, *_BLOBS, *_LINKS, "audio")}
-_NOTABLE = (b"cache_control", b"1h", b"12h", b"additional_tools", b"tool_reference")
+_NOTABLE = (b"cache_control", b"1h", b"12h", b"additional_tools", b"tool_reference", b"id")
 
 # Inside a JSON string a quote is escaped, so this finds only whole keys and values. It also finds a word with a letter
 # spelled as an escape, which could be any of them.

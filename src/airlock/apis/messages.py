@@ -96,7 +96,7 @@ def _usage_of(found: _Usage, message: _Message) -> Usage | None:
 class Messages(Api):
     name = "messages"
     conversation = "messages"
-    caps = ("max_tokens", "n_predict")
+    caps = ("max_tokens", body.LLAMA_CAP)
     markers = (b'"usage"', b'"error"', b'"message_stop"')
     guarded = frozenset({"model", "messages", "stream", "tools", "speed", *caps})
 
@@ -104,8 +104,7 @@ class Messages(Api):
         body.refuse_lookalikes(fields, self.guarded)
         body.require(fields, "messages", b"[", "a list of messages")
         demand, _ = content.inspect(raw_body, fields, ("messages", "system"))
-        caps = [cap for name in self.caps if (cap := body.count(fields, name)) is not None]
-        demand.cap = max(caps, default=None)  # 0 is a real cap here: it warms the cache
+        demand.cap = body.largest_cap(fields, self.caps, 0)  # 0 is a real cap here: it warms the cache
         demand.tier, demand.geo = body.TEXT(fields, "speed") or "standard", body.TEXT(fields, "inference_geo")
         demand.unbounded = next((what for name, what in _STORED.items() if body.given(fields, name)), demand.unbounded)
         if (thinking := _THINKING(fields, "thinking")) and thinking.budget_tokens:

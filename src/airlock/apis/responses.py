@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from airlock.apis import body, content
 from airlock.apis.base import DEFAULT_SEARCHES, Api, Reading, Tokens, lenient
@@ -30,6 +30,15 @@ class _Tool(Struct):
 class _Item(Struct):
     type: str | None = None
     tools: Any = None
+    id: str | None = None
+    role: str | None = None
+    encrypted_content: Raw = Raw(b"null")
+
+    @property
+    def is_reference(self) -> bool:
+        """The provider fills in what such an item stands for, and bills it."""
+        bare = self.type is None and self.role is None
+        return bool(self.id) and (bare or (self.type == "reasoning" and len(self.encrypted_content) <= len(b"null")))
 
 
 class _Reasoning(Struct):
@@ -131,7 +140,7 @@ def _usage_of(response: _Response) -> Usage | None:
 class Responses(Api):
     name = "responses"
     conversation = "input"
-    caps = ("max_output_tokens", "n_predict")
+    caps = ("max_output_tokens", body.LLAMA_CAP)
     markers = (b'_tokens"', b'"error"', *(f'"{name}"'.encode() for name in _LAST_EVENTS))
     guarded = frozenset({"model", "input", "stream", "tools", "background", "service_tier", *caps, *_STORED})
 
@@ -154,7 +163,10 @@ class Responses(Api):
             demand.passes, demand.elastic = 2, True
 
         tools = _TOOLS(fields, "tools") or []
-        if b"additional_tools" in marks and isinstance(items := _ITEMS(fields, "input"), list):
+        stored = b"id" in marks and body.FLAG(fields, "store") is not False
+        if (stored or b"additional_tools" in marks) and isinstance(items := _ITEMS(fields, "input"), list):
+            if stored and any(item.is_reference for item in items):
+                demand.unbounded = "stored history"
             for item in (item for item in items if item.type == "additional_tools"):
                 tools += _TOOLS.decode(body.encode(item.tools), "'additional_tools'") or []
         if hosted := _hosted(tools):

@@ -37,7 +37,7 @@ def clear_quarantine(
     """Let one call probe a quarantined provider. If it succeeds, the quarantine ends."""
     path = (*(("clients", client) if client else ()), "providers", provider, "clear-quarantine")
     record = AdminClient(url).call("POST", *path, mode="force" if force else "probe")
-    effect = "Calls go through again." if force else "If it was quarantined, the next call is a probe."
+    effect = "`airlock status` shows any other block." if force else "If it was quarantined, the next call is a probe."
     _done(record, json, f"Cleared {provider}{f' for {client}' if client else ''}. {effect}")
 
 

@@ -1,14 +1,15 @@
 """Commands that show what is happening and where the money went."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from airlock.admin.client import AdminClient
+from airlock.admin.client import AdminClient, GatewayAway
 from airlock.cli import output
 from airlock.cli.options import Json, Url, examples
 from airlock.cli.output import usd
@@ -31,9 +32,18 @@ def status(url: Url = None, json: Json = False) -> None:
     """Show budgets, quarantines and queues."""
     admin = AdminClient(url)
     budgets, providers = admin.call("GET", "budgets")["budgets"], admin.call("GET", "providers")["providers"]
+    circuits = [row for row in admin.call("GET", "circuits")["circuits"] if row["cause"] or row["clients"]]
     limits = admin.call("GET", "limits", limit=1)
     if json:
-        output.as_json({"url": admin.url, "budgets": budgets, "providers": providers, "queued": limits["queued"]})
+        output.as_json(
+            {
+                "url": admin.url,
+                "budgets": budgets,
+                "providers": providers,
+                "circuits": circuits,
+                "queued": limits["queued"],
+            }
+        )
         return
     print(f"Airlock at {admin.url}, with {limits['queued']} calls queued\n")
     shown = [row for row in budgets if row["scope"] in ("system", "team") or row["limit_usd"] is not None]
@@ -41,7 +51,7 @@ def status(url: Url = None, json: Json = False) -> None:
     if len(shown) > TABLE_ROWS:
         print(f"and {len(shown) - TABLE_ROWS} more, which --json lists")
     print()
-    output.table(("Provider", "Client", "State", "Reason"), _provider_lines(providers))
+    output.table(("Provider", "For", "State", "Reason"), _provider_lines(providers, circuits))
 
 
 def _budget_line(row: Row) -> tuple[str, ...]:
@@ -59,11 +69,14 @@ def _budget_line(row: Row) -> tuple[str, ...]:
     )
 
 
-def _provider_lines(providers: dict[str, Row]) -> Iterator[tuple[str, ...]]:
+def _provider_lines(providers: dict[str, Row], circuits: list[Row]) -> Iterator[tuple[str, ...]]:
     for name, provider in providers.items():
-        for client, state in {"all": provider, **provider["pairs"]}.items():
+        states = {"all": provider, **provider["pairs"]}
+        for row in (row for row in circuits if row["provider"] == name):
+            states |= {f"{who} on {row['model']}": s for who, s in {"all": row, **row["clients"]}.items() if s["cause"]}
+        for who, state in states.items():
             blocked = f"quarantined for {state['cooldown_remaining']}s" if state["quarantined"] else "healthy"
-            yield name, client, "awaiting a probe" if state["half_open"] else blocked, state["reason"] or ""
+            yield name, who, "awaiting a probe" if state["half_open"] else blocked, state["reason"] or ""
 
 
 @app.command(epilog=examples("spend --by model --since 7d", "spend --by day --team research --csv", "spend --verify"))
@@ -76,21 +89,22 @@ def spend(
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     verify: Annotated[bool, Option("--verify", help="Replay the ledger against every balance.")] = False,
     url: Url = None,
-    store: Annotated[str | None, Option(help="Read this store directly, with no gateway.")] = None,
+    store: Annotated[
+        str | None, Option(help="Read this store directly. With no gateway running, the configured one is read.")
+    ] = None,
 ) -> None:
     """Show where the money went."""
-    if verify:
-        result = _read_store(store, _verify) if store else AdminClient(url, timeout=3600).call("GET", "verify")
-        _show_verification(result, json)
-        raise typer.Exit(0 if result["ok"] else 1)
-
     most = 10**9 if json or csv else TABLE_ROWS + 1
-    if store:
-        rows = _read_store(store, lambda opened: _spend(opened, by, since, until, team, most))
-    else:
-        rows = list(
-            islice(AdminClient(url, timeout=600).pages("spend", by=by, since=since, until=until, team=team), most)
-        )
+    question = None if verify else {"by": by, "since": since, "until": until, "team": team}
+    try:
+        rows = _from_store(store, question, most) if store else _from_gateway(url, question, most)
+    except GatewayAway:
+        if url or os.environ.get("AIRLOCK_URL"):
+            raise
+        rows = _from_store(None, question, most)  # `airlock run` leaves a ledger and no gateway
+    if verify:
+        _show_verification(rows, json)
+        raise typer.Exit(0 if rows["ok"] else 1)
     names = _NAMES.get(by, [by])
     if json:
         output.as_json({"by": by, "spend": rows})
@@ -100,26 +114,25 @@ def spend(
         _show_spend(names, rows)
 
 
-def _read_store(url: str, read: Callable[[Any], Any]) -> Any:
-    from airlock.store import open_store
-
-    with contextlib.closing(open_store(url, create=False)) as store:
-        store.snapshot()
-        return read(store)
+def _from_gateway(url: str | None, question: Row | None, most: int) -> Any:
+    """The rows that answer the question, or with none, the verification."""
+    admin = AdminClient(url, timeout=3600)
+    return list(islice(admin.pages("spend", **question), most)) if question else admin.call("GET", "verify")
 
 
-def _verify(store: Any) -> Row:
-    from airlock.admin.spend import verification
-
-    return verification(store)
-
-
-def _spend(store: Any, by: str, since: str | None, until: str | None, team: str | None, most: int) -> Any:
+def _from_store(url: str | None, question: Row | None, most: int) -> Any:
     from datetime import UTC
 
-    from airlock.admin.spend import plan, report
+    from airlock.admin import spend
+    from airlock.config.load import load
+    from airlock.store import open_store
 
-    return report(plan(UTC, by, since, until, team, most, 0), store)["spend"]
+    zone = UTC if url else (setup := load(None, os.environ)).callers.zone
+    with contextlib.closing(open_store(url or setup.store, create=False)) as store:
+        store.snapshot()
+        if question is None:
+            return spend.verification(store)
+        return spend.report(spend.plan(zone, **question, limit=most, offset=0), store)["spend"]
 
 
 def _show_spend(names: list[str], rows: list[Row]) -> None:

@@ -7,7 +7,7 @@ import secrets
 import signal
 import subprocess
 import sys
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -67,10 +67,14 @@ def _private_setup(config: Path | None, name: str, key: str) -> tuple[Setup, set
     return Setup(private, environment, given.path), real - {""}
 
 
+def _without(text: str, real_keys: set[str], key: str) -> str:
+    return reduce(lambda text, real: text.replace(real, key), real_keys, text)
+
+
 def _environment(program: str, url: str, key: str, real_keys: set[str]) -> dict[str, str]:
     hidden = {real for real in real_keys if len(real) >= 8}
     environment = {
-        name: key if name in _KEY_VARIABLES or value.strip() in hidden else value
+        name: key if name in _KEY_VARIABLES else _without(value, hidden, key)
         for name, value in os.environ.items()
         if not name.startswith(_WITHHELD)
     }
@@ -129,7 +133,9 @@ class _Tally:
     def write(self, events: list[Any]) -> None:
         for event in (event for event in events if isinstance(event, CallEvent) and event.outcome != "refused_key"):
             self.seen += bool(event.model)
-            if event.outcome.startswith("refused") and event.detail != "not_found":  # agents probe for optional routes
+            if event.outcome.startswith("refused") and (
+                event.status != 404 or "no model" in event.detail
+            ):  # agents probe for optional routes
                 self.refused, self.last_refusal = self.refused + 1, event.detail
 
 

@@ -27,7 +27,8 @@ _VARIABLE = "os.environ/"
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _PROTECTION = re.compile(
     r"budget|guardrail|(?<!pool_)limit|(^|_)([io]?tpm|rpm|rpd|tpd)($|_)|max_\w*(parallel|request|spend|usd|iterations)"
-    r"|^max_(completion_)?tokens$|allowed_(ips|routes)|custom_auth"
+    r"|^max_(completion_)?tokens$|allowed_(ips|routes)|custom_auth|per_(second|minute|hour|day)$|_usd$|(^|_)(cap|quota)($|_)"
+    r"|^(clients|master_key)$"
 )
 _PRICE_KEYS = [key for key, _ in KEYS.values()]
 _HARMLESS = re.compile(r"^supports_|_batches$")
@@ -163,8 +164,8 @@ class Reader:
         """An ignored key, and everything under it, must not be something that the operator relies on."""
         name = str(key.value) if isinstance(key, yaml.ScalarNode) else ""
         if _PROTECTION.search(name) and not _HARMLESS.search(name):
-            advice = _home_of(name) or nearest(name, [*names, *_homes()])
-            raise self._error(key, path, f"is a limit that Airlock would not enforce.{advice}")
+            advice = _home_of(name) or nearest(name, [*names, *_homes()], 0.8)
+            raise self._error(key, path, f"is a limit or key that Airlock would not enforce.{advice}")
         if isinstance(value, yaml.CollectionNode) and id(value) not in self._searched:
             self._searched.add(id(value))
             for n, item in enumerate(value.value):
@@ -200,7 +201,7 @@ def _homes() -> dict[str, str]:
 
 
 def _home_of(name: str) -> str:
-    return f" Did you mean {_homes()[name]}?" if name in _homes() else ""
+    return f" Did you mean {_homes()[name]}?" if name in _homes() and name != "enabled" else ""
 
 
 def _number(text: str) -> Decimal | None:

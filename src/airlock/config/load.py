@@ -101,6 +101,10 @@ def _located(setting: str, url: str, folder: Path) -> str:
 
 def load(named: Path | None, environment: Mapping[str, str], running: Setup | None = None) -> Setup:
     """Only a file that nobody named may be missing."""
+    if not (named or environment.get("AIRLOCK_CONFIG")) and "AIRLOCK_CONFIG" in (
+        here := with_dotenv(Path(), environment)
+    ):
+        environment = here
     path = config_path(named, environment)
     merged = with_dotenv(path.parent, environment)
     if not (named or environment.get("AIRLOCK_CONFIG") or path.exists() or path.is_symlink()):

@@ -63,7 +63,9 @@ class Listing:
         if "*" in self.model and self.name.count("*") != 1:
             raise ConfigError(f"{where}.model_name needs one * to fill the * of its model")
 
-        base = params.api_base or row.base_url or environment.get(row.base_variable, "")
+        base = (
+            (own_base := params.api_base or params.base_url) or row.base_url or environment.get(row.base_variable, "")
+        )
         self.origin, self.path = Origin("http", SIMULATED, 0), row.version
         if base or row.prefix != SIMULATED:
             try:
@@ -77,7 +79,7 @@ class Listing:
         row = COMPATIBLE if row.prefix == "openai" and not self.official else row
         self.row = replace(row, cap_field=field, only_cap_field=True) if (field := self.info.output_cap_field) else row
         # The provider's usual key is never sent to some other host.
-        usual_key = environment.get(row.key_variable, "").strip() if self.official or not params.api_base else ""
+        usual_key = environment.get(row.key_variable, "").strip() if self.official or not own_base else ""
         self.key = params.api_key or usual_key
         if not (self.key.isascii() and self.key.isprintable()):
             raise ConfigError(f"{row.key_variable} holds a character that no key has")
@@ -92,6 +94,12 @@ class Listing:
     def upstream_model(self, asked: str) -> str | None:
         match = self._pattern.fullmatch(asked)
         return match and (self.model.replace("*", match[1]) if "*" in self.name else self.model)
+
+
+def _may_be_its_own(listing: Listing, name: str) -> bool:
+    """With no model_list, a prompt for one provider's model is never sent to another."""
+    owners = [row.prefix for row in PROVIDERS.values() if row.models and re.match(row.models, name)]
+    return listing.name != "*" or not listing.official or not owners or listing.row.prefix in owners
 
 
 class Deployment:
@@ -236,9 +244,17 @@ class Routes:
             owners = [(one, m) for one, m in matches if one.row.models and re.match(one.row.models, m)]
             matches = owners or matches
         if self._guess_provider:
+            matches = [match for match in matches if _may_be_its_own(match[0], name)]
             matches.sort(key=lambda match: match[0].row.prefix == "openrouter")
             matches = matches[:1]
         return [self._deploy(one, model) for one, model in matches]
+
+    def advice(self, name: str) -> str:
+        """For a name that nothing serves."""
+        owner = next((row for row in PROVIDERS.values() if row.models and re.match(row.models, name)), None)
+        if self._guess_provider and owner:
+            return f"Set {owner.key_variable} where Airlock starts."
+        return f"Add it to model_list.{nearest(name, self.names())}"
 
     def in_use(self) -> list[Deployment]:
         """The named deployments, and those that wildcards have matched lately."""

@@ -53,6 +53,7 @@ class ModelParams(ModelInfo, kw_only=True, frozen=True):
     model: Name
     api_key: Secret | None = None
     api_base: str | None = None
+    base_url: str | None = None  # LiteLLM's other name for it
     api_version: Secret | None = None
     organization: Secret | None = None
     extra_headers: dict[str, Annotated[str, Meta(pattern=r"^[ -~]*\Z")]] = {}

@@ -42,6 +42,7 @@ class Batches:
         self.failures = 0  # in a row
         self.now = 0  # the store's time at the last batch
         self._number = self._usual_time = 0
+        self._suspects = 0  # operations to run one at a time
         self._doubt: tuple[list[Reply], list[dict[str, Any]]] | None = None  # a commit whose answer was lost
         self._current: Operation | None = None
 
@@ -60,6 +61,8 @@ class Batches:
         """Returns the answers that are final. The rest wait in `queue` or in `retries`."""
         began = self.monotonic()
         batch, self.retries = self.retries + operations, []
+        if self._suspects:
+            batch, self.retries, self._suspects = batch[:1], batch[1:], self._suspects - 1
         final: list[Reply] = []
         replies: list[Reply] = []
         self._current = None
@@ -179,11 +182,12 @@ class Batches:
         self.failures += 1
         self.chores.lost_contact(self.monotonic())
         if self.failures == 1 and self.monotonic() - began < RETRY_WITHIN:
-            self.retries = batch  # most likely a connection that had gone stale
+            self.retries[:0] = batch  # most likely a connection that had gone stale
             return []
         if self.failures <= 2:
             self.failures = 2
             log.error("the store is not answering: %s", error)
+        batch += self.retries
         self.retries = [operation for operation in batch if operation.durable]
         return give_up([*batch, *(operation for operation, _ in (self._doubt[0] if self._doubt else ()))])
 
@@ -195,8 +199,11 @@ class Batches:
         self._undo([*batch, culprit] if culprit else batch)
         if culprit is None:
             self.chores.lost_contact(self.monotonic())
-            return [(operation, error) for operation in batch]
-        self.retries = [operation for operation in batch if operation is not culprit]
+            if len(batch) < 2:
+                return [(operation, error) for operation in batch]
+            self._suspects, self.retries[:0] = len(batch), batch
+            return []
+        self.retries[:0] = [operation for operation in batch if operation is not culprit]
         return [(culprit, error)]
 
     def _postpone(self, replies: list[Reply], lateness: int) -> None:

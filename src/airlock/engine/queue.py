@@ -12,16 +12,24 @@ from itertools import count
 from airlock.engine.operations import Ticket
 from airlock.engine.turns import Lane, Line
 from airlock.rules.calls import Grant, Refusal, Wait
-from airlock.rules.periods import SECOND, whole_seconds
+from airlock.rules.pacing import SLOT, WINDOW
+from airlock.rules.periods import MINUTE, SECOND, whole_seconds
 
 MAX_CALLS = 50_000
 MAX_BYTES = 512 * 2**20
 OLD = SECOND  # after this, a call that waits for money is no longer overtaken by cheaper ones
 KEEP_TURN = SECOND
+MOST_MOVES = 2
 TRIES_PER_BATCH = 512
 
 Decide = Callable[[Ticket, int, Container[str], str], Grant | Wait | Refusal]
 Answer = Grant | Refusal
+
+
+def _deadline(ticket: Ticket) -> int:
+    """A call that may wait a minute can wait out a full token window, which has a small margin on top."""
+    wait = ticket.call.max_wait
+    return ticket.since + (WINDOW + 2 * SLOT if MINUTE <= wait < WINDOW + 2 * SLOT else wait)
 
 
 class Queue:
@@ -31,6 +39,7 @@ class Queue:
         self._lines: dict[str, Line] = {}
         self._due: list[tuple[int, int, Line]] = []
         self._deadlines: list[tuple[int, int, Ticket]] = []
+        self._watchers: dict[str, set[Line]] = {}  # lines whose calls could use this other limit instead
         self._kept: dict[Ticket, Line] = {}
         self._numbers = count(1)
         self._asking: Ticket | None = None
@@ -38,11 +47,15 @@ class Queue:
 
     def __contains__(self, key: object) -> bool:
         """Whether others have a better claim on this limit than the call that is being decided."""
-        line = self._lines.get(key)  # type: ignore[call-overload]
+        line = self._lines.get(key) if isinstance(key, str) else None
         asking = self._asking
         if line is None or asking is None or line.kept_for is asking or (asking.lane and asking.lane.line is line):
             return False
-        return bool(line.limit != "budget_holds" or self._now - line.head().since >= OLD)
+        if asking.lane and asking.moves > MOST_MOVES:  # it has had its turns, and two lines must not defer for ever
+            return False
+        if line.limit == "budget_holds":  # a nested call may be what the hold in everyone's way is waiting for
+            return not asking.call.nested and self._now - line.head().since >= OLD
+        return True
 
     def lengths(self) -> dict[str, int]:
         return {key: line.root.size for key, line in self._lines.items() if key == line.key}
@@ -71,7 +84,7 @@ class Queue:
         spare = 1.0 if lane.size == 1 else 0.9  # the last tenth is for those who are not flooding it
         if self.size > self.max_calls * spare or self.bytes > self.max_bytes * spare:
             return self._shed(ticket, "queue_full")
-        patience = ticket.since + ticket.call.max_wait - now
+        patience = _deadline(ticket) - now
         if patience <= 0 or (
             answer.at_least + line.root.size * answer.spacing > patience
             and answer.at_least + line.turns_before(lane) * answer.spacing > patience
@@ -108,10 +121,11 @@ class Queue:
             if self._lines.get(answer.key) is line:
                 ticket.wait = answer
                 line.limit = answer.limit or line.limit
+                self._watch(line, answer)
                 self._schedule(line, None if answer.ready_in is None else now + max(1, answer.ready_in))
             else:
                 self._move(ticket, lane, answer)
-            if answer.at_least > ticket.since + ticket.call.max_wait - now:
+            if answer.at_least > _deadline(ticket) - now:
                 yield ticket, self._shed(ticket)
 
     def expire(self, now: int) -> list[tuple[Ticket, Refusal]]:
@@ -127,6 +141,8 @@ class Queue:
         if self._lines:
             for key in list(self._lines) if keys is None else keys:
                 if (line := self._lines.get(key)) and line.kept_for is None:
+                    self._schedule(line, 0)
+                for line in self._watchers.get(key, ()):
                     self._schedule(line, 0)
 
     def waiting(self) -> list[Ticket]:
@@ -152,12 +168,17 @@ class Queue:
         if line is None:
             line = self._lines[wait.key] = Line(wait.key, wait.limit)
         line.join(lane)
-        for key in wait.alternatives:
-            if self._lines.setdefault(key, line) is line:
-                line.keys.add(key)
+        self._watch(line, wait)
         if line.head() is ticket and line.kept_for is None:
             self._schedule(line, None if wait.ready_in is None else self._now + wait.ready_in)
         return line
+
+    def _watch(self, line: Line, wait: Wait) -> None:
+        """A call that several deployments could serve stands in one line, and has a claim on the others."""
+        for key in wait.alternatives:
+            line.keys.add(key)
+            self._lines.setdefault(key, line)
+            self._watchers.setdefault(key, set()).add(line)
 
     def _move(self, ticket: Ticket, lane: Lane, wait: Wait) -> None:
         """The head of a line is stopped by another limit. So is its whole lane, unless that limit is its run's."""
@@ -169,7 +190,7 @@ class Queue:
             line.leave(lane)
         self._park(ticket, lane, wait)
         ticket.moves += 1
-        if not self._drop_if_empty(line) and ticket.moves > 2 and wait.key.startswith("pace\tmodel\t"):
+        if not self._drop_if_empty(line) and ticket.moves > MOST_MOVES and wait.key.startswith("pace\tmodel\t"):
             # Two busy limits are never free at the same moment, so its turn here is kept while it waits there.
             line.kept_for, self._kept[ticket] = ticket, line
             self._schedule(line, self._now + KEEP_TURN)
@@ -179,7 +200,12 @@ class Queue:
             return False
         line.due = None
         for key in line.keys:
-            del self._lines[key]
+            if self._lines.get(key) is line:
+                del self._lines[key]
+            if others := self._watchers.pop(key, set()) - {line}:
+                self._watchers[key] = others
+                for other in others:
+                    self._schedule(other, 0)
         return True
 
     def _schedule(self, line: Line, due: int | None, again: bool = False) -> None:

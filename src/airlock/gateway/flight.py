@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from airlock.gateway.gateway import Gateway
 
 MAX_ANSWER = 256 * 2**20
+SHORTEST_SECRET = 12
 
 
 class Flight:
@@ -61,6 +62,8 @@ class Flight:
                 return
             if not self.grant.hold.nanos:  # nothing to meter, so a client that leaves may as well stop the work
                 exchange.on_gone = partial(reply.fail, Broken("the client left"))
+            if not reply.usable:
+                raise Unreachable("it closed the connection at once")
             self.reading = Reading()
             await reply.send(
                 pool.post_line(self._target()), deployment.headers[request.api.name] + request.headers, body
@@ -155,7 +158,7 @@ class Flight:
             while chunk := await reply.read():
                 chunk = scanner.feed(chunk)
                 # Queued before the last event goes out: Codex hangs up on it, and SDKs raise on an error.
-                if reading.ended and self.outcome is None:
+                if self.outcome is None and (reading.ended or (reading.error and self._outcome().verdict in STRIKES)):
                     self._settle(self._outcome())
                 if drained := exchange.write(chunk):
                     await drained
@@ -178,6 +181,8 @@ class Flight:
             body = b""
         if b"content-encoding" in reply.headers:
             body = self._decoded(reply, body)
+        if len(key := self.deployment.listing.key.encode()) >= SHORTEST_SECRET:
+            body = body.replace(key, b"[hidden]")  # some servers quote the key that they reject
         diagnosis = self._diagnose(reply.status, error_in(body), reply.headers)
         counted = None if diagnosis.verdict is Verdict.THROTTLED else (0, 0)
         outcome = Outcome(diagnosis.verdict, counted=counted, hint=diagnosis.hint, reason=diagnosis.reason)
@@ -229,7 +234,7 @@ class Flight:
             return Outcome(Verdict.UNKNOWN)
         usage, demand, hold = reading.usage, self.request.demands[index], self.grant.hold
         verdict = Verdict.OK if reading.complete else Verdict.UNKNOWN
-        if usage is None:
+        if usage is None or not (usage.input or usage.output or self.request.api.free):  # no call uses nothing
             outcome = Outcome(verdict, 0, not hold.nanos, counted=None)
         else:
             nanos = self.deployment.priced.cost(usage, demand, hold.at) if not self.request.api.free else 0

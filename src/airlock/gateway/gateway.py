@@ -43,6 +43,7 @@ class Local(NamedTuple):
     client: Client
     run: Run
     routes: Routes
+    nested: bool
 
 
 class Gateway:
@@ -144,11 +145,11 @@ class Gateway:
                 await self._turn_down(exchange, grant, client, event)
                 return
 
-            flight = Flight(self, exchange, request, client, grant, event)
+            flight = Flight(self, exchange, request, call.client, grant, event)
             event.queued_ms = grant.queued // 1_000_000
             await flight.fly()
             if flight.outcome and flight.outcome.verdict is not Verdict.OK and not exchange.gone:
-                self._count_repeat(exchange, client)
+                self._count_repeat(exchange, client, event)
         except InvalidRequest as error:
             await self._turn_down(exchange, Refusal("request", error.code, error.message), client, event)
         finally:
@@ -161,8 +162,11 @@ class Gateway:
             path = exchange.path[:100].decode("latin-1")
             if api_at(exchange.path):
                 raise InvalidRequest(f"{path} takes POST.", "method_not_allowed")
-            message = f"Airlock cannot meter {path}, so it does not relay it. It relays {_SERVED}."
-            raise InvalidRequest(message, "not_metered" if exchange.method == b"POST" else "not_found")
+            if exchange.method != b"POST":
+                raise InvalidRequest(f"Airlock has no route {path}. It relays POST to {_SERVED}.", "not_found")
+            raise InvalidRequest(
+                f"Airlock cannot meter {path}, so it does not relay it. It relays {_SERVED}.", "not_metered"
+            )
         run = identity.read_run(exchange.headers, local.run if local else self.pinned)
         event.pipeline, event.task = run.pipeline, run.task
         priority, max_wait = identity.read_urgency(exchange.headers, client)
@@ -170,9 +174,12 @@ class Gateway:
         event.provider, event.model = request.deployments[0].target.provider, request.deployments[0].model
         if api.free:  # subject to the breaker, but to no budget or rate
             policy, calendar = replace(client.policy, require_pipeline=False), Calendar(zone=self.setup.callers.zone)
-            client, run = replace(client, policy=policy, calendar=calendar, task_limit=None, gates=()), Run()
+            breaker, run = replace(client.breaker, bystander=True), Run()
+            client = replace(client, policy=policy, calendar=calendar, task_limit=None, gates=(), breaker=breaker)
         offers = request.offers(client, self.prefixes)
-        return request, Call(event.id, client, run, request.model, offers, priority, max_wait, request.size)
+        return request, Call(
+            event.id, client, run, request.model, offers, priority, max_wait, request.size, bool(local and local.nested)
+        )
 
     async def authenticate(self, exchange: Exchange) -> Client | Refusal:
         """An unknown key may have been made a moment ago on another worker. If not, its sender may be guessing."""
@@ -199,7 +206,7 @@ class Gateway:
         if client and refusal.source == "request":
             refusal = await self._count_invalid(client.id, client.threat) or refusal
         elif client and refusal.source not in ("threat_backoff", "store"):
-            self._count_repeat(exchange, client)
+            self._count_repeat(exchange, client, event)
         self._refuse(exchange, refusal, event)
 
     def _refuse(self, exchange: Exchange, refusal: Refusal, event: CallEvent) -> None:
@@ -211,12 +218,10 @@ class Gateway:
             return await self.engine.ask(partial(_offend, who, rule, threat.INVALID)) if rule else None
         return None
 
-    def _count_repeat(self, exchange: Exchange, client: Client) -> None:
+    def _count_repeat(self, exchange: Exchange, client: Client, event: CallEvent) -> None:
         if client.threat:
             fingerprint = xxh3_64(exchange.body)
-            for name in (b"x-airlock-pipeline", b"x-airlock-task"):
-                fingerprint.update(b"\0" + exchange.headers.get(name, b""))
-            fingerprint.update(exchange.path)
+            fingerprint.update(f"\t{event.pipeline}\t{event.task}\t".encode() + exchange.path)
             self.engine.post(Job(partial(_offend, client.id, client.threat, fingerprint.hexdigest())), self.loop)
 
 

@@ -66,6 +66,6 @@ def passthrough(provider: str, diagnosis: Diagnosis, cooldown: int) -> tuple[Ref
     message += {
         Verdict.OUT_OF_CREDIT: " Waiting will not help: add credit or raise the quota, then clear any quarantine.",
         Verdict.TOO_LARGE: " Waiting will not help: send a smaller request.",
-    }.get(diagnosis.verdict, f" Retry after {whole_seconds(max(wait, cooldown))}s.")
+    }.get(diagnosis.verdict, "" if cooldown else f" Retry after {whole_seconds(wait)}s.")
     refusal = Refusal("provider", diagnosis.code or "rate_limit_exceeded", message, wait, details)
     return refusal, b"" if diagnosis.verdict is Verdict.THROTTLED else _NO_RETRY

@@ -22,10 +22,11 @@ from airlock.http.server import MAX_BODY
 from airlock.pricing.demand import Demand
 from airlock.rules.calls import Offer
 from airlock.rules.policy import Calendar, Client
-from airlock.text import check_id, nearest
+from airlock.text import check_id
 
 BYTES_PER_TOKEN = 4  # what pacing expects
 MOST_BYTES_PER_TOKEN = 10  # past this, a call is plainly too large for a token limit
+LARGE = 100_000  # bytes, and under any context window that a beta header can widen
 IMAGE_TOKENS = 1500  # what pacing expects
 
 APIS: dict[bytes, Api] = {
@@ -90,8 +91,6 @@ class Request:
             self.stream = "stream" in fields and bool(body.FLAG(fields, "stream"))
         self.deployments = routes.known(self.model, api.name) or self._find(routes)
         self.demand = api.read_request(raw, fields)
-        if b"anthropic-beta" in exchange.headers:
-            self.demand.long_context = b"context-1m" in exchange.headers[b"anthropic-beta"]
         self.demands: list[Demand] = []
         self.chains: list[Chain | None] = []
 
@@ -114,13 +113,14 @@ class Request:
                 "Call it through /v1/chat/completions.",
                 "unsupported_api",
             )
-        message = f"The model '{self.model}' is not in this Airlock's model_list.{nearest(self.model, routes.names())}"
-        raise InvalidRequest(message, "model_not_found")
+        raise InvalidRequest(f"Airlock has no model '{self.model}'. {routes.advice(self.model)}", "model_not_found")
 
     def offers(self, client: Client, known: Prefixes) -> list[Offer]:
         offers, now, api = [], time.time_ns(), self.api
         for deployment in self.deployments:
             demand = api.adjust(self.demand, deployment.row, deployment.model)
+            if demand.text_bytes > LARGE or demand.unbounded or demand.images:
+                demand.long_context = b"context-1m" in self.headers + deployment.headers[api.name]
             text_tokens, chain = demand.text_bytes, None
             if text_tokens >= prefixes.SMALLEST and api.conversation and not (demand.elastic or demand.unbounded):
                 owner = f"{client.id}\t{deployment.target.gates[0].key}\t{deployment.model}\t{api.name}".encode()

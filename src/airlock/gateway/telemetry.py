@@ -62,9 +62,9 @@ class CallEvent(Struct, gc=False, tag_field="event", tag="call"):
         self.input_tokens, self.output_tokens = outcome.input_tokens, outcome.output_tokens
 
     def refused(self, refusal: Refusal) -> None:
-        """The message of a bad request may quote it, so only the code is kept."""
+        """The message of a malformed request may quote it, so only the code is kept."""
         self.outcome = f"refused_{refusal.source}"
-        self.detail = refusal.code if refusal.source == "request" else refusal.message
+        self.detail = refusal.code if refusal.code.startswith("invalid_") else refusal.message
         facts = refusal.details
         self.about = facts.get("provider") or facts.get("limit") or facts.get("id") or facts.get("scope") or ""
 

@@ -16,7 +16,7 @@ from typing import Any, Generic, Literal, Self, TypeVar
 
 from airlock.errors import BudgetExceeded, InvalidValue, Refused, StoreUnavailable
 from airlock.http.background import Background
-from airlock.library.enforcer import DEFAULT_TEAM, BudgetEnforcer
+from airlock.library.enforcer import BudgetEnforcer
 from airlock.library.policy import BudgetPolicy, amount, identifier
 from airlock.library.progress import progress_bar
 from airlock.money import Usd
@@ -69,14 +69,14 @@ class Dispatcher:
     """A task is a function, plain or async, of one item.
 
     Give `max_usd` and the dispatcher holds that much for each task, then charges `cost(value)`, or the whole hold if
-    there is no `cost` or the task fails. Leave it out when tasks call through the enforcer's `http_client`: those calls
-    are held and charged one by one, against the task and the run.
+    there is no `cost` or the task fails. Calls that a task makes through the enforcer's `http_client` need no `cost`:
+    they are held and charged one by one instead, and `max_usd` caps them together.
     """
 
     def __init__(
         self,
         enforcer: BudgetEnforcer | BudgetPolicy,
-        team: str = DEFAULT_TEAM,
+        team: str | None = None,
         *,
         pipeline: str | None = None,
         max_usd: Usd | None = None,
@@ -90,12 +90,12 @@ class Dispatcher:
             amount(max_usd, "max_usd")
         self._token = secrets.token_hex(4)  # a run that is resumed under its name gets new tasks
         self.enforcer = enforcer if isinstance(enforcer, BudgetEnforcer) else BudgetEnforcer(enforcer)
-        self.team = identifier(team, "team")
+        self.team = None if team is None else identifier(team, "team")
         self.pipeline = f"run-{self._token}" if pipeline is None else identifier(pipeline, "pipeline")
         self.counts: Counter[str] = Counter()  # results so far, by status
         self.stopped = ""  # why no more tasks start
         self._max_usd, self._progress, self._window = max_usd, progress, max_parallel + READ_AHEAD
-        self._numbers = count()
+        self._numbers, self._tasks = count(), count()
         self._room = threading.Semaphore(self._window)
         self._slots = asyncio.Semaphore(max_parallel)
         self._waiting: set[asyncio.Task[Any]] = set()
@@ -212,11 +212,11 @@ class Dispatcher:
         try:
             with (
                 enforcer.pipeline(self.pipeline, self._max_usd, team=self.team),
-                enforcer.task(f"{self._token}-{next(self._numbers)}"),
+                enforcer.task(f"{self._token}-{next(self._tasks)}", (usd := _for(item, terms.max_usd)) or None),
             ):
                 async with self._slots:
                     if not (self.stopped or future.cancelled()):
-                        result = await self._attempt(terms, index, item, future, task)
+                        result = await self._attempt(terms, index, item, usd, future, task)
         except asyncio.CancelledError:
             pass
         except (Refused, StoreUnavailable) as error:
@@ -233,15 +233,16 @@ class Dispatcher:
         self._room.release()
 
     async def _attempt(
-        self, terms: _Terms, index: int, item: object, future: Future[Any], task: asyncio.Task[Any]
+        self, terms: _Terms, index: int, item: object, usd: Usd | None, future: Future[Any], task: asyncio.Task[Any]
     ) -> Result[Any, Any] | None:
         async with contextlib.AsyncExitStack() as stack:
             hold = None
             if terms.max_usd is not None or terms.model:
-                usd, tokens = _for(item, terms.max_usd) or 0, _for(item, terms.tokens)
+                team, tokens = self.enforcer.team, _for(item, terms.tokens)
                 hold = await stack.enter_async_context(
-                    self.enforcer.reserve(self.team, usd, model=terms.model, tokens=tokens)
+                    self.enforcer.reserve(team, usd or 0, model=terms.model, tokens=tokens)
                 )
+                hold.stands_in = terms.cost is None
             self._waiting.discard(task)
             if hold and (self.stopped == INTERRUPTED or future.cancelled()):
                 hold.settle(0)

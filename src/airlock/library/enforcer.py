@@ -1,5 +1,6 @@
 """Budgets and pacing for a program, from the engine and rules that the gateway uses."""
 
+import asyncio
 import contextlib
 import threading
 from collections.abc import Iterator, Mapping
@@ -14,13 +15,13 @@ from airlock.config import limits
 from airlock.config.callers import Callers
 from airlock.config.schema import BreakerOverrides, ClientSettings, RateLimited
 from airlock.engine.engine import Engine
-from airlock.engine.operations import DurableJob
+from airlock.engine.operations import DurableJob, Job
 from airlock.errors import InvalidValue
 from airlock.library.connection import Connection
 from airlock.library.policy import BudgetPolicy, amount, identifier
 from airlock.library.reservation import Reservation
 from airlock.money import MAX_CHARGE_USD, Usd, to_usd
-from airlock.rules import budgets, settlement
+from airlock.rules import breaker, budgets, settlement
 from airlock.rules.book import Book
 from airlock.rules.calls import Call, Offer, Run
 from airlock.rules.periods import DAY
@@ -39,6 +40,7 @@ Prices = Mapping[str, Mapping[str, float]]
 
 # The run and team that each enforcer's `with` blocks have set, in this thread or task.
 _scopes = ContextVar[Mapping[object, tuple[Run, str | None]]]("airlock_scopes")
+_NO_SCOPES: Mapping[object, tuple[Run, str | None]] = {}
 _OUTSIDE: tuple[Run, str | None] = (Run(), None)
 
 
@@ -56,7 +58,10 @@ class BudgetEnforcer:
     """Safe to share between threads and tasks. Processes, and gateways, share budgets by sharing a store."""
 
     def __init__(self, policy: BudgetPolicy | None = None, store: str | Path | None = None) -> None:
+        if not isinstance(policy, BudgetPolicy | None):
+            raise InvalidValue(f"policy must be a BudgetPolicy, not {type(policy).__name__}")
         self._policy = policy = policy or BudgetPolicy()
+        self._main_scope = _OUTSIDE
         self._callers = Callers(policy.settings(), None, BreakerOverrides())
         self._max_wait = 365 * DAY if policy.max_wait_seconds is None else self._callers.policy.max_wait
         self._client = lru_cache(4096)(partial(_client, self._callers))
@@ -75,16 +80,28 @@ class BudgetEnforcer:
         return self._connection.engine or self._connection.open()
 
     def _scope(self) -> tuple[Run, str | None]:
-        return _scopes.get({}).get(self, _OUTSIDE)
+        """A thread starts with no context. It takes the main thread's open blocks, so that a pool escapes no cap."""
+        return _scopes.get(_NO_SCOPES).get(self) or self._main_scope
+
+    @property
+    def team(self) -> str:
+        """The team that the enclosing `pipeline` block named."""
+        return self._scope()[1] or DEFAULT_TEAM
 
     def _run(self, pipeline: str | None, task: str | None) -> Run:
-        """A task named here is a child of the enclosing one, and another pipeline starts afresh."""
+        """A task named here is a child of the enclosing one, and another pipeline counts against it too."""
         run = self._scope()[0]
         if pipeline is not None and pipeline != run.pipeline:
-            run = Run(identifier(pipeline, "pipeline"))
+            run = Run(identifier(pipeline, "pipeline"), outer=run if run.pipeline or run.task else None)
         if task is not None and task != run.task:
             run = Run(
-                run.pipeline, identifier(task, "task"), run.task, run.pipeline_cap, None, run if run.task else None
+                run.pipeline,
+                identifier(task, "task"),
+                run.task,
+                run.pipeline_cap,
+                None,
+                run if run.task else None,
+                run.outer,
             )
         return run
 
@@ -136,9 +153,24 @@ class BudgetEnforcer:
         calendar = Calendar(self._callers.system)
         return to_usd(self._engine.look(lambda book, now: book.records[calendar.at(now)[0].key].spent))
 
-    def pipeline_spend(self, pipeline: str, team: str = DEFAULT_TEAM) -> float:
-        key = budgets.pipeline_key(identifier(team, "team"), identifier(pipeline, "pipeline"))
-        return to_usd(self._engine.look(lambda book, now: book.records[key].spent))
+    def pipeline_spend(self, pipeline: str, team: str | None = None) -> float:
+        """What a run has spent, in one team or in all that use its name."""
+        prefix = budgets.pipeline_key("", identifier(pipeline, "pipeline"))
+
+        def read(book: Book, now: int) -> int:
+            return sum(one.spent for key, one in book.scan(prefix) if team in (None, key.removeprefix(prefix)))
+
+        return to_usd(self._engine.look(read))
+
+    def clear_quarantine(self) -> None:
+        """Let one call probe wherever SDK calls are quarantined, as after adding credit at a provider."""
+
+        def clear(book: Book, now: int) -> None:
+            for key, standing in book.scan(prefix := breaker.standing_key("")):
+                for client in [who for who in standing.pairs if who.startswith(f"{CLIENT}:")]:
+                    breaker.clear(book, key.removeprefix(prefix), client, True, now)
+
+        self._engine.wait(Job(clear))
 
     @contextlib.contextmanager
     def pipeline(self, name: str, max_usd: Usd | None = None, *, team: str | None = None) -> Iterator[None]:
@@ -158,10 +190,15 @@ class BudgetEnforcer:
 
     def _within(self, run: Run, team: str | None) -> Iterator[None]:
         token = _scopes.set({**_scopes.get({}), self: (run, team)})
+        before, in_main = self._main_scope, threading.current_thread() is threading.main_thread()
+        if in_main := in_main and asyncio._get_running_loop() is None:  # tasks' blocks overlap, so none is the one
+            self._main_scope = (run, team)
         try:
             yield
         finally:
             _scopes.reset(token)
+            if in_main:
+                self._main_scope = before
 
     def _caller(self, team: str | None) -> tuple["Bridge", Client, Run]:
         from airlock.library.transport import Bridge
@@ -172,7 +209,7 @@ class BudgetEnforcer:
                 self._bridge = Bridge(engine, self._callers.settings, self._policy.rates())
                 self._connection.resources.callback(self._bridge.close)
         run, scoped_team = self._scope()
-        return self._bridge, self._client(team or scoped_team or DEFAULT_TEAM), run
+        return self._bridge, self._client(scoped_team or team or DEFAULT_TEAM), run
 
     def http_client(self, team: str | None = None, *, prices: Prices | None = None, **options: Any) -> "httpx2.Client":
         """For `OpenAI(http_client=...)` or `Anthropic(http_client=...)`. `prices` gives `model_info` by model name."""

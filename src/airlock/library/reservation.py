@@ -18,10 +18,18 @@ NESTED_WAIT = 60 * SECOND  # an inner reservation may be waiting for the hold of
 _enclosing = ContextVar["Reservation | None"]("airlock_reservation", default=None)
 
 
+def before_sdk_call() -> bool:
+    """A call that is metered by itself needs no stand-in. Returns whether a hold of the caller's is still out."""
+    outer = _enclosing.get()
+    if outer and outer.stands_in:
+        outer.settle(0)
+    return bool(outer and not outer._settled)
+
+
 class Reservation:
     """Entering waits its turn and takes the hold. Leaving without `settle` charges the whole hold, as an estimate."""
 
-    __slots__ = ("_call", "_engine", "_grant", "_loop", "_outer", "_owner", "_settled", "_settling")
+    __slots__ = ("_call", "_engine", "_grant", "_loop", "_outer", "_owner", "_settled", "_settling", "stands_in")
 
     def __init__(self, owner: object, engine: Engine, call: Call) -> None:
         self._owner, self._engine, self._call = owner, engine, call  # the engine lives as long as its owner
@@ -29,6 +37,7 @@ class Reservation:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._settling: asyncio.Future[int] | None = None
         self._settled = False
+        self.stands_in = False  # for calls that nothing else meters
 
     @property
     def id(self) -> str:
@@ -40,7 +49,7 @@ class Reservation:
             raise InvalidValue("A reservation is used once. Call reserve again.")
         self._outer = outer = _enclosing.get()
         if outer and not outer._settled:
-            self._call.max_wait = min(self._call.max_wait, NESTED_WAIT)
+            self._call.nested, self._call.max_wait = True, min(self._call.max_wait, NESTED_WAIT)
         return Ticket(self._call)
 
     def _admitted(self, answer: Grant | Refusal) -> Self:

@@ -12,10 +12,12 @@ from typing import Any
 
 import httpx2
 import msgspec
+from msgspec.structs import replace
 
+from airlock.config.callers import digest
 from airlock.config.load import Setup
 from airlock.config.routes import Routes
-from airlock.config.schema import Config, ModelEntry, ModelInfo, ModelParams, RateLimited, Settings
+from airlock.config.schema import Config, ModelEntry, ModelInfo, ModelParams, RateLimited, Settings, Timeouts
 from airlock.engine.engine import Engine
 from airlock.errors import InvalidValue
 from airlock.gateway.gateway import Gateway, Local
@@ -24,6 +26,7 @@ from airlock.gateway.telemetry import Telemetry
 from airlock.http.background import Background
 from airlock.http.exchange import Exchange
 from airlock.library.policy import amount, checked
+from airlock.library.reservation import before_sdk_call
 from airlock.pricing.catalogue import OVERRIDE
 from airlock.providers.table import PROVIDERS
 from airlock.rules.calls import Run
@@ -69,10 +72,17 @@ class _Exchange(Exchange):
         if len(self._chunks) < READ_AHEAD:
             return None
         self._drained.clear()
-        return asyncio.ensure_future(self._drained.wait())
+        return asyncio.ensure_future(self._wait_for_reader())
+
+    async def _wait_for_reader(self) -> None:
+        try:
+            await asyncio.wait_for(self._drained.wait(), Timeouts().client_seconds)
+        except TimeoutError:
+            self.abort()
+            self.hang_up()
 
     def end(self) -> None:
-        self._ending = True
+        self._ending = self._ending is None
         self._changed.set()
 
     def abort(self) -> None:
@@ -186,6 +196,8 @@ class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     async def aclose(self) -> None:
         self.close()
 
+    __del__ = close  # a stream that is dropped unread
+
     def response(self, head: Head) -> httpx2.Response:
         status, lines, body = head
         headers = [(name, value) for name, _, value in (line.partition(b": ") for line in lines.splitlines())]
@@ -207,6 +219,7 @@ class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         for name in dict.fromkeys(("*", *bridge.rates, *self._infos)):
             rates = msgspec.structs.asdict(bridge.rates.get(name) or RateLimited())
             params = ModelParams(model=f"{prefix}/{name}", api_base=base, extra_headers=dict(credentials), **rates)
+            params = replace(params, limit_pool=name if name in bridge.rates else None)  # the gate that `reserve` uses
             entries.append(
                 ModelEntry(model_name=name, litellm_params=params, model_info=self._infos.get(name, ModelInfo()))
             )
@@ -223,8 +236,11 @@ class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         base = f"{request.url.scheme}://{request.url.netloc.decode()}{path.removesuffix(ending).decode()}"
         credentials = tuple((name, request.headers[name]) for name in _CREDENTIALS if name in request.headers)
         routes = self._routes(bridge, _BY_HOST.get(request.url.host, guess), base, credentials)
+        # Each provider key is a client of its own to the breaker, and a script's strikes block no gateway's clients.
+        name, rule = f"{client.id}:{digest(repr(credentials).encode()).hex()[:8]}", replace(client.breaker, exempt=True)
+        local = Local(replace(client, id=name, breaker=rule), run, routes, before_sdk_call())
         exchange = _Exchange(request.method.encode(), ending + mark + query, request)
-        bridge.background.submit(bridge.relay(exchange, Local(client, run, routes)))
+        bridge.background.submit(bridge.relay(exchange, local))
         return exchange, _Body(exchange, bridge.background, request.extensions.get("timeout", {}).get("read"))
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:

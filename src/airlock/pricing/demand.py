@@ -23,6 +23,7 @@ class Demand(Struct, gc=False):
     unbounded: str = ""  # a feature that brings in input from elsewhere
     hosted: str = ""  # a tool that the provider runs
     searches: int = 0
+    always_searches: bool = False  # the model is billed a search that it does not report
     passes: int = 1  # how many times the model may read the input and fill the cap
     alternatives: tuple[str, ...] = ()  # models that may answer instead
     helpers: tuple[tuple[str, int | None], ...] = ()  # models that may run as well, each with a cap of its own

@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import cached_property
 from math import ceil
 
-from airlock.money import MAX_CHARGE_USD, NANOS_PER_USD
+from airlock.money import MAX_CHARGE
 from airlock.pricing import catalogue
 from airlock.pricing.demand import Demand, Usage
 from airlock.pricing.rates import STANDARD, Price
@@ -18,7 +18,6 @@ GEO_PERCENT = 110  # Anthropic's surcharge for inference kept in one region
 MILLION = 1_000_000
 
 _NO_SURCHARGE = ("global", "not_available", "")
-_MAX_CHARGE = MAX_CHARGE_USD * NANOS_PER_USD
 
 
 class Model:
@@ -126,8 +125,12 @@ class Model:
         if geo not in _NO_SURCHARGE:
             total = -(-total * GEO_PERCENT // 100)
         rates = self.price.rates(0, STANDARD, at)
-        total += rates.request + usage.searches * rates.search + usage.file_searches * rates.file_search
-        return min(-(-total // MILLION), _MAX_CHARGE)
+        total += (
+            rates.request
+            + (usage.searches or demand.always_searches) * rates.search
+            + usage.file_searches * rates.file_search
+        )
+        return min(-(-total // MILLION), MAX_CHARGE)
 
 
 def _token_cost(price: Price, usage: Usage, tier: str, at: int) -> int:

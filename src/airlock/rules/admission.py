@@ -2,12 +2,13 @@
 
 from collections.abc import Container
 
+from airlock.money import MAX_CHARGE
 from airlock.rules import breaker, budgets, threat
 from airlock.rules.book import Book
 from airlock.rules.budgets import Balance
 from airlock.rules.calls import Call, Grant, Offer, Refusal, Wait
 from airlock.rules.pacing import Limits
-from airlock.rules.policy import Client, Meter, Target
+from airlock.rules.policy import Client, Meter, Policy, Target
 from airlock.rules.records import Account, Hold, Standing
 
 SMALLEST_INJECTED_CAP = 16
@@ -97,7 +98,7 @@ def _try_offer(
         cap = asked
     sets_cap = cap < asked or (offer.cap is None and bool(enforced and offer.per_million))
     if sets_cap and target.counts_cap:
-        cap = _fit_token_limits(cap, offer, gates)
+        cap = _fit_token_limits(cap, offer, gates, policy)
 
     tokens_in, tokens_out, least_out = offer.input_tokens, 0, 0
     if target.counts_cap and (sets_cap or offer.cap_is_sent):
@@ -128,7 +129,7 @@ def _try_offer(
         call.run.task,
         target.provider,
         target.model,
-        budgets.cost(offer, cap),
+        min(budgets.cost(offer, cap), MAX_CHARGE),
         tuple([meter.key for meter in meters]),
         tuple([gate.gate.key for gate in gates]),
         tokens_in,
@@ -152,10 +153,13 @@ def _unpriced(model: str) -> Refusal:
     )
 
 
-def _fit_token_limits(cap: int, offer: Offer, gates: list[Limits]) -> int:
-    """A cap of Airlock's making must not be what puts a call above a token limit."""
-    largest = min((most for gate in gates if (most := gate.largest_cap(offer)) is not None), default=cap)
-    return min(cap, max(largest, offer.least_cap, SMALLEST_INJECTED_CAP))
+def _fit_token_limits(cap: int, offer: Offer, gates: list[Limits], policy: Policy) -> int:
+    """A cap of Airlock's making takes at most half of what a token limit has free, so that other calls can run. It
+    stays useful, though, unless that would put the call above the limit itself."""
+    for gate in gates:
+        for alone, free in gate.output_room(offer):
+            cap = min(cap, max(free // 2, min(alone, policy.min_output_tokens), offer.least_cap, SMALLEST_INJECTED_CAP))
+    return cap
 
 
 def _behind(ahead: Container[str], meters: list[Meter], gates: list[Limits]) -> Wait | None:

@@ -73,7 +73,7 @@ def check(standing: Standing, client: Client, target: Target, now: int) -> Refus
 def take_probes(standing: Standing, client: Client, model: str, call: str, now: int) -> bool:
     """Make an admitted call the probe of every half-open block in its way."""
     probed = [block for _, block in _blocks(standing, client.id, model) if block.half_open]
-    if client.breaker.disabled:
+    if client.breaker.disabled or client.breaker.bystander:
         return False
     for block in probed:
         block.probe, block.probe_until = call, now + client.breaker.probe_timeout
@@ -86,7 +86,7 @@ def report(book: Book, hold: Hold, outcome: Outcome, rule: BreakerRule, now: int
     standing: Standing = book.records[key]
     verdict = outcome.verdict
     bad = verdict in STRIKES or verdict is Verdict.FAILED
-    if rule.disabled or not (bad or standing.tick or standing.circuits):
+    if rule.disabled or rule.bystander or not (bad or standing.tick or standing.circuits):
         return 0
 
     probed = [b for _, b in _blocks(standing, hold.client, hold.model) if b.half_open and hold.tick >= b.tick]

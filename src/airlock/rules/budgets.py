@@ -46,8 +46,8 @@ def run_meters(book: Book, client: Client, run: Run) -> list[Meter]:
 def check_run(client: Client, run: Run, meters: list[Meter]) -> Refusal | None:
     if not run.pipeline and client.policy.require_pipeline:
         return Refusal("request", "pipeline_required", "Every call must name its run. Send X-Airlock-Pipeline.")
-    depth, most = len(meters) - bool(run.pipeline) + (not run.task), client.policy.max_task_depth
-    if depth > most:
+    depth, most = len(meters) + (not run.task), client.policy.max_task_depth
+    if depth > most and depth - sum(meter.scope == "pipeline" for meter in meters) > most:
         advice = "Stop the recursion, or raise rate_limits.max_task_depth."
         return Refusal(
             "request", "max_task_depth", f"This task is nested deeper than max_task_depth ({most}). {advice}"
@@ -77,6 +77,9 @@ def _lineage(book: Book, client: Client, run: Run) -> tuple[list[Meter], list[tu
                 changes.append((key, said.task_cap, parent))
             said = said.above
         task = parent
+    if run.outer:
+        more, news = _lineage(book, client, run.outer)
+        return list(dict.fromkeys(meters + more)), changes + news
     return meters, changes
 
 

@@ -35,6 +35,7 @@ class Run(Struct, frozen=True, gc=False):
     pipeline_cap: int | None = None
     task_cap: int | None = None
     above: "Run | None" = None  # the parent's own run, where the caller knows it
+    outer: "Run | None" = None  # a run that this one was started inside, whose budgets apply as well
 
 
 class Call(Struct, gc=False):
@@ -46,6 +47,7 @@ class Call(Struct, gc=False):
     priority: int
     max_wait: int
     size: int = 0
+    nested: bool = False  # made while its caller has a hold of its own
 
 
 class Grant(Struct, gc=False):

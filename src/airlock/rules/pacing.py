@@ -4,6 +4,8 @@ Requests are spaced evenly by one timestamp per gate. Tokens are counted in a sl
 then as reported. A provider counts a call when it arrives, a little after we do, so its gates keep a margin.
 """
 
+from collections.abc import Iterator
+
 from airlock.rules.calls import Offer, Outcome, Refusal, Wait
 from airlock.rules.periods import MILLISECOND, MINUTE, SECOND
 from airlock.rules.policy import Gate
@@ -60,10 +62,12 @@ class Limits:
             if limit := int(_lower(getattr(gate, name), room.limit if room else 0)):
                 self.tokens.append((name, limit, counts_in, 0 if gate.input_only and counts_in else counts_out))
 
-    def largest_cap(self, offer: Offer) -> int | None:
-        """The most output that a request may ask for and still fit an empty window."""
-        sizes = [limit - counts_in * offer.input_tokens for _, limit, counts_in, out in self.tokens if out]
-        return min(sizes) // offer.choices if sizes else None
+    def output_room(self, offer: Offer) -> Iterator[tuple[int, int]]:
+        """For each limit that counts output, the largest cap that fits an empty window, and that fits now."""
+        for _, limit, counts_in, counts_out in self.tokens:
+            if counts_out:
+                alone = limit - counts_in * offer.input_tokens
+                yield alone // offer.choices, (alone - counts_in * self.pace.input - self.pace.output) // offer.choices
 
     def never(self, tokens_in: int, tokens_out: int) -> Refusal | None:
         """Refuse a call whose least possible count is above a limit."""

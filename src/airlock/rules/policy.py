@@ -84,6 +84,7 @@ class BreakerRule(Struct, frozen=True):
     follow_hint: bool = False
     exempt: bool = False
     disabled: bool = False
+    bystander: bool = False  # blocked like any call, but its ending says nothing of the model
 
 
 class ThreatRule(Struct, frozen=True):

@@ -45,7 +45,7 @@ def start(config: Path | None, host: str | None, port: int | None, workers: int,
         raise ConfigError("workers cannot share memory://, so each would have a budget of its own. Use a SQLite file.")
     tls = _tls(setup.environment)
     store_name, has_keys = _check_store(setup, no_limits)
-    _check_exposure(setup, host, has_keys)
+    check_exposure(setup, host, has_keys)
     try:
         sock = bind(host, port)
     except (OSError, OverflowError) as error:
@@ -59,7 +59,7 @@ def start(config: Path | None, host: str | None, port: int | None, workers: int,
         fresh = load(old.path or config, environment, old)
         if fresh.store != old.store:
             raise ConfigError("the store cannot change while running. Restart instead.")
-        _check_exposure(fresh, host, has_keys)
+        check_exposure(fresh, host, has_keys)
         _check_store(fresh, no_limits=True)
         return fresh
 
@@ -123,7 +123,7 @@ def _check_store(setup: Setup, no_limits: bool) -> tuple[str, bool]:
         return store.name, Batches(store).once(Job(check))
 
 
-def _check_exposure(setup: Setup, host: str, has_keys: bool) -> None:
+def check_exposure(setup: Setup, host: str, has_keys: bool) -> None:
     if not (setup.callers.by_digest or has_keys or _is_loopback(host)):
         raise ConfigError(
             f"with no keys, anyone who can reach {host} could spend your money. Set AIRLOCK_MASTER_KEY or add clients."

@@ -7,6 +7,7 @@ from airlock.store.base import Store
 
 MEMORY = "memory://"
 _SQLITE = "sqlite:///"
+_ROOT_FOLDERS = ("var/", "tmp/", "home/", "etc/", "opt/", "srv/", "mnt/", "usr/", "run/", "root/", "Users/", "private/")
 _POSTGRES = ("postgresql://", "postgres://")
 
 
@@ -14,6 +15,8 @@ def resolve_url(url: str, relative_to: Path) -> str:
     """Check a store's URL and make a SQLite path absolute, so that the ledger does not move with the process."""
     if url.startswith(_SQLITE) and url != _SQLITE:
         path = url.removeprefix(_SQLITE)
+        if path.startswith(_ROOT_FOLDERS):  # three slashes, as a file: URL has
+            path = "/" + path
         return MEMORY if path == ":memory:" else f"{_SQLITE}{relative_to.absolute() / Path(path).expanduser()}"
     if url == MEMORY or url.startswith(_POSTGRES):
         return url

@@ -39,7 +39,11 @@ class Watch:
         now, get = time.time(), self.admin.call
         budgets = [row for row in get("GET", "budgets")["budgets"] if row["scope"] != "pipeline"]
         self._follow(budgets, now)
-        self.budgets = [row for row in budgets if row["limit_usd"] is not None or row["scope"] in ("system", "team")]
+        self.budgets = [
+            row
+            for row in budgets
+            if row["limit_usd"] is not None or row["scope"] == "system" or (row["scope"] == "team" and row["spent_usd"])
+        ]
         self.breakers = self._breakers(get("GET", "providers")["providers"], get("GET", "circuits")["circuits"], now)
         self.limits, self.refusals = get("GET", "limits", limit=200), get("GET", "refusals")["refusals"]
         if now - self._slow_at >= SLOW_SECONDS:
