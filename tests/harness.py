@@ -14,6 +14,7 @@ import socket
 import subprocess
 import sys
 import time
+from fractions import Fraction
 from pathlib import Path
 
 import httpx2
@@ -74,6 +75,24 @@ def request(api="chat", stream=False, cap=1800, prompt=PROMPT, model=None, **fie
     }[api]
     body = {name: value for name, value in body.items() if value is not None}
     return path, {"model": model, **body, **({"stream": True} if stream else {}), **fields}
+
+
+def agent_model(provider):
+    """Sets the provider's prices to $3 in and $15 out, and returns the entry for that model."""
+    provider.prices |= {"fresh": 3, "output": 15, "cache_read": Fraction("0.3"), "cache_write": Fraction("3.75")}
+    info = dict(zip(PRICES, (3e-6, 15e-6, 0.3e-6), strict=True))
+    return entry("m-claude", "anthropic/m-claude", provider.url) | {"model_info": info}
+
+
+def converse_until_refused(gateway):
+    """The conversation grows to 400 KB, nine tenths cached, with a cache mark that moves as Claude Code's does."""
+    turns, behaviour = [], {"cached_share": 0.9, "writes_cache": True, "output_tokens": 2000}
+    while True:
+        block = {"type": "text", "text": f"{len(turns):04}" * (2000 if len(turns) < 50 else 5)}
+        marked = {"role": "user", "content": [block | {"cache_control": {"type": "ephemeral"}}]}
+        if gateway.call("messages", cap=32_000, messages=[*turns, marked], simulate=behaviour).status_code != 200:
+            return
+        turns.append({"role": "user", "content": [block]})
 
 
 def eventually(check, seconds=10):

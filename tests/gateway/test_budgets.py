@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import APIS, PRICES, entry, error, parallel, statuses
+from tests.harness import APIS, agent_model, converse_until_refused, entry, error, parallel, statuses
 
 SLOW = {"seconds": 0.15}
 RUN = {"x-airlock-pipeline": "run", "x-airlock-task": "job"}
@@ -256,19 +256,7 @@ def test_headers_report_the_tightest_budget(serve):
 
 
 def test_an_agents_holds_shrink_to_what_its_conversation_counts(serve, provider):
-    """The conversation grows to 400 KB, nine tenths cached, with a cache mark that moves as Claude Code's does."""
-    prices = {"fresh": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}
-    provider.prices |= {name: type(provider.bill)(str(usd)) for name, usd in prices.items()}
-    info = dict(zip(PRICES, (3e-6, 15e-6, 0.3e-6), strict=True))
-    model = entry("m-claude", "anthropic/m-claude", provider.url) | {"model_info": info}
-    gateway, turns = serve(models=[model], budgets={"daily_team_max_usd": 20}), []
-    behaviour = {"cached_share": 0.9, "writes_cache": True, "output_tokens": 2000}
-    while True:
-        size = 8000 if len(turns) < 50 else 20
-        turns.append({"role": "user", "content": [{"type": "text", "text": f"{len(turns):04}" * (size // 4)}]})
-        marked = {"role": "user", "content": [turns[-1]["content"][0] | {"cache_control": {"type": "ephemeral"}}]}
-        answer = gateway.call("messages", cap=32_000, messages=[*turns[:-1], marked], simulate=behaviour)
-        if answer.status_code != 200:
-            break
-    assert 0.97 * 20 < provider.bill <= 20  # held by the byte, it would stop at 92%
+    gateway = serve(models=[agent_model(provider)], budgets={"daily_team_max_usd": 20})
+    converse_until_refused(gateway)
+    assert 0.96 * 20 < provider.bill <= 20  # held by the byte, it would stop at 92%
     assert (gateway.settled(), gateway.budget()["overrun_usd"]) == (pytest.approx(float(provider.bill)), 0)

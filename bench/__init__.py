@@ -1,0 +1,1 @@
+"""Airlock's benchmarks. `python -m bench --help` lists them; docs/benchmarks.md has the method."""

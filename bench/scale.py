@@ -1,0 +1,143 @@
+"""Airlock with a long queue, a large ledger and a long life."""
+
+import asyncio
+import contextlib
+import time
+from itertools import count
+
+import uvloop
+
+from airlock.rules.periods import DAY, iso
+from airlock.store import open_store, totals
+from airlock.store.base import LEDGER_COLUMNS
+from bench import load, relays, speed
+from bench.rig import wrk
+from tests import harness
+
+
+def queue(run):
+    """CPU while 10,000 calls wait, and what their waiting does to other calls."""
+
+    async def crowd(relay, waiting):
+        sender, tasks = load.Sender(relay), []
+        for _ in range(waiting // 500):
+            tasks += [asyncio.create_task(sender.call(*harness.request("messages", prompt="hi"))) for _ in range(500)]
+            await asyncio.sleep(0.15)
+        caller = harness.Caller(relay.url)
+        while (await asyncio.to_thread(caller.admin, "/limits")).json()["queued"] < waiting - 30:
+            await asyncio.sleep(0.2)
+        before = relay.cpu_seconds()
+        await asyncio.sleep(5)
+        run.record(f"CPU with {waiting:,} calls waiting, %", "Airlock", 20 * (relay.cpu_seconds() - before))
+        others = await asyncio.to_thread(speed.rate, run, relay, speed.sized(1))
+        run.record(f"Other calls/s with {waiting:,} waiting", "Airlock", others)
+
+        other = time.monotonic()
+        await sender.call(*harness.request("messages", prompt="hi"), authorization=f"Bearer {harness.KEYS['bob']}")
+        run.record(f"Turns that another client waits behind {waiting:,}", "Airlock", (time.monotonic() - other) / 1.03)
+        for task in tasks:
+            task.cancel()
+        sender.client.close()
+
+    with relays.instant_upstream(run.folder) as upstream:
+        for waiting in (1000, 10_000):
+            document = relays.everything_on(upstream.url, rate_limits={"max_wait_seconds": 86_400})
+            document["model_list"][1]["litellm_params"]["rpm"] = 60
+            with relays.airlock(run.fresh_folder(), upstream.url, document) as relay:
+                uvloop.run(crowd(relay, waiting))
+
+
+def _fill(url, rows):
+    """This month's ledger, written in bulk: 20 teams, 1,000 clients, 50,000 pipelines."""
+    now = time.time_ns()
+    days = int(iso(now)[8:10])
+    start = now - now % DAY - (days - 1) * DAY
+    at = f"{start} + n * {(now - start) // rows}"
+    values = dict.fromkeys(LEDGER_COLUMNS, "0") | {
+        "at": at,
+        "day": f"date(({at}) / 1000000000, 'unixepoch')",
+        "call": "printf('%021x', n)",
+        "kind": "'charge'",
+        "team": "'team' || (n % 20)",
+        "client": "'key:' || (n % 1000)",
+        "provider": "'openai'",
+        "model": "'m'",
+        "pipeline": "'run' || (n / 100)",
+        "task": "'task' || n",
+        "nanos": "1000",
+        "shadow": "''",
+        "accounts": "printf('%.150c', 'x')",
+    }
+    with contextlib.closing(open_store(url)) as store:
+        store.begin()
+        numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {rows})"
+        store.query(
+            f"{numbers} INSERT INTO ledger ({', '.join(values)}) SELECT {', '.join(values.values())} FROM numbers"
+        )
+        while totals.roll_up(store, 200_000):
+            pass
+        store.commit([], [], [])
+
+
+def ledger(run):
+    """Start-up, reports, the CLI and traffic with 5 million ledger rows."""
+    with relays.instant_upstream(run.folder) as upstream:
+        for rows in (500_000, 5_000_000):
+            folder, size = run.fresh_folder(), f"{rows:,} ledger rows"
+            _fill(url := f"sqlite:///{folder}/large.db", rows)
+            with relays.airlock(folder, upstream.url, AIRLOCK_STORE=url) as relay:
+                run.record(f"Ready with {size}, s", "Airlock", relay.ready_seconds)
+                for command in (("status",), ("spend", "--by", "team"), ("spend", "--by", "pipeline")):
+                    times = []
+                    for _ in range(5):
+                        began = time.monotonic()
+                        harness.cli(folder, *command).check_returncode()
+                        times.append(time.monotonic() - began)
+                    run.record(f"airlock {' '.join(command)} with {size}, s", "Airlock", sorted(times)[2])
+                run.record(f"Calls/s with {size}", "Airlock", speed.rate(run, relay, speed.sized(1)))
+                for label, pause in (("alone", None), ("with a month's report twice a second", 0.5)):
+                    found = uvloop.run(_while_reporting(relay, pause))
+                    run.record(
+                        f"p99 at 1,000 calls/s with {size}, {label}, ms", "Airlock", load.percentile(found, 0.99)
+                    )
+            (folder / "large.db").unlink()
+
+
+async def _while_reporting(relay, pause):
+    caller, traffic = harness.Caller(relay.url), asyncio.create_task(load.latencies(relay, *speed.sized(1), 1000, 5))
+    while pause and not traffic.done():
+        (await asyncio.to_thread(caller.admin, "/spend")).raise_for_status()
+        await asyncio.sleep(pause)
+    return await traffic
+
+
+def memory(run):
+    """Memory over 200,000 mixed calls, and over a million, each with a new task id."""
+
+    async def mixed(relay, numbers, upto):
+        sender = load.Sender(relay)
+
+        async def worker():
+            while (n := next(numbers)) < upto:
+                call, task = harness.request(prompt="short", stream=bool(n % 2)), {"x-airlock-task": f"task-{n}"}
+                if n % 10 == 9:
+                    (await sender.open(*call, **task)).transport.abort()
+                else:
+                    assert await sender.call(*call, **task) == 200
+
+        await asyncio.gather(*(worker() for _ in range(64)))
+        sender.client.close()
+
+    with relays.streaming_upstream(run.folder) as upstream, relays.airlock(run.fresh_folder(), upstream.url) as relay:
+        numbers = count()
+        for upto in (20_000, 200_000):
+            uvloop.run(mixed(relay, numbers, upto))
+            run.record(f"Memory after {upto:,} mixed calls, MB", "Airlock", relay.megabytes())
+        assert harness.Caller(relay.url).budget("task", "task-2")["spent_usd"] > 0
+
+    with relays.instant_upstream(run.folder) as upstream, relays.airlock(run.fresh_folder(), upstream.url) as relay:
+        calls = 0
+        for upto in (100_000, 1_000_000):
+            while calls < upto:
+                calls += 5 * wrk(relay, *speed.sized(1), run.folder, 5, each_call=speed.NEW_IDS)
+            run.record(f"Memory after {upto:,} calls with new ids, MB", "Airlock", relay.megabytes())

@@ -1,0 +1,70 @@
+"""An upstream for streams. Each event is a chunk of its own, as providers send them.
+
+A prompt of "fast" gets 1,000 events at once, and "short" gets 10, or a whole answer if it is not streamed. Any other
+gets one a second for 30 s, stamped with when it was sent.
+"""
+
+import asyncio
+import json
+import resource
+import sys
+import time
+
+import httptools
+import uvloop
+
+from airlock.simulator import wire
+
+HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+
+
+def chunks(words):
+    events = wire.chat_events(
+        wire.Answer("m", words, 250, 0, 0, len(words), 0), {"stream_options": {"include_usage": True}}
+    )
+    return [b"%x\r\n%b\r\n" % (len(event), event) for event in events]
+
+
+FAST = HEAD + b"".join(chunks(["word "] * 997)) + b"0\r\n\r\n"
+SHORT = HEAD + b"".join(chunks(["word "] * 7)) + b"0\r\n\r\n"
+_ANSWER = json.dumps(wire.chat(wire.Answer("m", ["word"], 250, 0, 0, 1, 0))).encode()
+WHOLE = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(_ANSWER), _ANSWER)
+TICK, *ENDING = chunks(["#" * 19])
+
+
+class Connection(asyncio.Protocol):
+    def connection_made(self, transport):
+        self.transport, self.parser, self.body = transport, httptools.HttpRequestParser(self), b""
+
+    def data_received(self, data):
+        self.parser.feed_data(data)
+
+    def on_body(self, part):
+        self.body += part
+
+    def on_message_complete(self):
+        body, self.body = self.body, b""
+        if b'"fast"' in body:
+            self.transport.write(FAST)
+        elif b'"stream"' not in body or b'"short"' in body:
+            self.transport.write(SHORT if b'"stream"' in body else WHOLE)
+        else:
+            self.transport.write(HEAD)
+            self.tick(30)
+
+    def tick(self, left):
+        if left and not self.transport.is_closing():
+            self.transport.write(TICK.replace(b"#" * 19, b"%019d" % time.monotonic_ns()))
+            asyncio.get_running_loop().call_later(1, self.tick, left - 1)
+        elif not self.transport.is_closing():
+            self.transport.write(b"".join(ENDING) + b"0\r\n\r\n")
+
+
+async def main():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    server = await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", int(sys.argv[1]), backlog=8192)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(main())
