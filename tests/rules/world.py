@@ -85,7 +85,7 @@ class Node:
         return self.do(lambda book, now: msgspec.structs.replace(book.records[key]))
 
     def system_usd(self):
-        account = self.account(Calendar(self.callers.system).at(self.clock.wall)[0].key)
+        account = self.account(Calendar(self.callers.system).at(self.clock.wall).meters[0].key)
         return to_usd(account.spent), to_usd(account.held)
 
     def wait(self, seconds):

@@ -51,22 +51,22 @@ class Balances:
     def standing(self, book: Book, now: int, scope: str = "", name: str = "") -> list[Meter]:
         """The budgets that reset: those configured, and any others that have been used in this period."""
         callers = self._callers
-        found: list[Meter] = [*Calendar(callers.system).at(now)] if scope in ("", "system") else []
+        found: list[Meter] = [*Calendar(callers.system).at(now).meters] if scope in ("", "system") else []
         if scope in ("", "team"):
             teams = {*callers.settings.budgets.teams, *(client.team for client in self._clients.values())}
             teams |= self._used(book, now, callers.team_budget("")) | ({name} if scope and name else set())
-            found += [Calendar(callers.team_budget(team)).at(now)[0] for team in sorted(teams or {"default"})]
+            found += [Calendar(callers.team_budget(team)).at(now).meters[0] for team in sorted(teams or {"default"})]
         if scope in ("", "provider"):
-            found += dict.fromkeys(meter for calendar in self._providers.values() for meter in calendar.at(now))
+            found += dict.fromkeys(meter for calendar in self._providers.values() for meter in calendar.at(now).meters)
         if scope in ("", "client"):
             period = callers.team_budget("").period
             others = self._used(book, now, Budget("client", "", None, period)) - self._clients.keys()
-            found += [client.calendar.at(now)[0] for client in self._clients.values()]
-            found += [Calendar(Budget("client", other, None, period)).at(now)[0] for other in sorted(others)]
+            found += [client.calendar.at(now).meters[0] for client in self._clients.values()]
+            found += [Calendar(Budget("client", other, None, period)).at(now).meters[0] for other in sorted(others)]
         return [meter for meter in found if not name or meter.id == name]
 
     def _used(self, book: Book, now: int, blank: Budget) -> set[str]:
-        prefix = Calendar(blank).at(now)[0].key
+        prefix = Calendar(blank).at(now).meters[0].key
         return {key.removeprefix(prefix) for key, _ in book.scan(prefix, MOST_DISCOVERED)}
 
     def runs(self, book: Book, scope: str, name: str = "", limit: int = 100, after: str = "") -> list[Meter]:
@@ -82,5 +82,5 @@ class Balances:
 
     def own(self, client: Client, run: Run, now: int) -> list[Meter]:
         """What a caller may see: the budgets that its calls count against."""
-        providers = dict.fromkeys(m for c in self._providers.values() for m in c.at(now) if m.limit is not None)
-        return [*map(self.run_meter, budgets.run_keys(client.team, run)), *client.calendar.at(now), *providers]
+        providers = dict.fromkeys(m for c in self._providers.values() for m in c.at(now).meters if m.limit is not None)
+        return [*map(self.run_meter, budgets.run_keys(client.team, run)), *client.calendar.at(now).meters, *providers]

@@ -43,7 +43,7 @@ def providers(routes: Routes, book: Book, now: int) -> dict[str, Row]:
     found = {}
     for name, calendar in routes.calendars.items():
         standing: Standing = book.records[standing_key(name)]
-        pairs, meter = _pairs(standing, now), calendar.at(now)[0]
+        pairs, meter = _pairs(standing, now), calendar.at(now).meters[0]
         found[name] = _state(standing.block, now) | {
             "last_reason": standing.last_reason or None,
             "impacted_clients": [client for client, state in pairs.items() if state["quarantined"]],
@@ -71,14 +71,14 @@ def circuits(routes: Routes, book: Book, now: int) -> list[Row]:
 
 def clients(routes: Routes, known: list[Client], book: Book, now: int) -> list[Row]:
     pairs = {name: _pairs(book.records[standing_key(name)], now) for name in routes.calendars}
-    keys = [key for client in known for key in (conduct_key(client.id), client.calendar.at(now)[0].key)]
+    keys = [key for client in known for key in (conduct_key(client.id), client.calendar.at(now).meters[0].key)]
     book.fetch([key for key in keys if key not in book.records])
     return [
         {
             "id": client.id,
             "name": client.name,
             "team": client.team,
-            "spend_usd": to_usd(book.records[client.calendar.at(now)[0].key].spent),
+            "spend_usd": to_usd(book.records[client.calendar.at(now).meters[0].key].spent),
             "backoff_remaining": seconds_left(book.records[conduct_key(client.id)].until - now),
             "providers": {name: states[client.id] for name, states in pairs.items() if client.id in states},
         }
@@ -97,7 +97,8 @@ def limits(gates: list[Gate], book: Book, now: int) -> list[Row]:
     book.fetch([gate.key for gate in gates if gate.key not in book.records])
     for gate in gates:
         pace = book.records[gate.key]
-        effective = Limits(gate, pace, now)
+        effective = Limits(gate, pace)
+        effective.update(now)
         tokens = {name: limit for name, limit, _, _ in effective.tokens}
         found.append(
             {

@@ -53,7 +53,7 @@ class Batches:
     def refresh(self) -> bool:
         """Forget what another process may have changed."""
         if changed := self.store.written_by_others():
-            self.book.records.clear()
+            self.book.forget()
             self.queue.wake()
         return changed
 
@@ -100,8 +100,8 @@ class Batches:
         book, queue, now = self.book, self.queue, self.now
         records = book.records
         if len(records) > CACHED_RECORDS:
-            records.clear()
-        if missing := {key for operation in batch for key in operation.keys(now) if key not in records}:
+            book.forget()
+        if missing := {key for operation in batch for key in operation.keys(book, now) if key not in records}:
             book.fetch(list(missing))
         decide = self._decide
         for operation in batch:
@@ -124,8 +124,8 @@ class Batches:
     def _decide(self, ticket: Ticket, waited: int, ahead: Container[str], own: str) -> Grant | Wait | Refusal:
         if own:  # a waiter, whose records were not loaded with the batch
             self._current = ticket
-            if missing := [key for key in ticket.keys(self.now) if key not in self.book.records]:
-                self.book.fetch(missing)
+            if missing := [key for key in ticket.keys(self.book, self.now) if key not in self.book.records]:
+                self.book.fetch(list(set(missing)))
         return admission.admit(self.book, ticket.call, self.now, waited, ahead, own)
 
     def _commit(self, batch: list[Operation], replies: list[Reply]) -> None:
@@ -170,7 +170,7 @@ class Batches:
 
     def _undo(self, batch: list[Operation]) -> None:
         self.store.rollback()
-        self.book.records.clear()
+        self.book.forget()
         self.book.turn_page()
         for operation in batch:
             if isinstance(operation, Ticket):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from airlock.errors import StoreUnavailable
-from airlock.rules import admission, learning, settlement
+from airlock.rules import footprint, learning, settlement
 from airlock.rules.book import Book
 from airlock.rules.calls import Call, Grant, Heard, Outcome, Refusal, Wait
 from airlock.rules.periods import SECOND
@@ -32,7 +32,7 @@ class Operation:
         self.loop: asyncio.AbstractEventLoop | None = None
         self.abandoned = False
 
-    def keys(self, now: int) -> Iterable[str]:
+    def keys(self, book: Book, now: int) -> Iterable[str]:
         return ()
 
     def apply(self, book: Book, now: int) -> Any:
@@ -56,8 +56,8 @@ class Ticket(Operation):
         self.lane: Lane | None = None
         self.wait: Wait | None = None
 
-    def keys(self, now: int) -> Iterable[str]:
-        return admission.keys_for(self.call, now)
+    def keys(self, book: Book, now: int) -> Iterable[str]:
+        return footprint.keys_for(book, self.call, now)
 
     def unavailable(self) -> object:
         return STORE_DOWN
@@ -75,8 +75,9 @@ class Settle(Operation):
         self.abandoned = False
         self.grant, self.client, self.outcome, self.heard = grant, client, outcome, heard
 
-    def keys(self, now: int) -> Iterable[str]:
-        return settlement.keys_for(self.grant.hold)
+    def keys(self, book: Book, now: int) -> Iterable[str]:
+        hold = self.grant.hold
+        return () if "hold\t" + hold.call in book.records else settlement.keys_for(hold)  # they were cached together
 
     def apply(self, book: Book, now: int) -> int:
         if self.heard is not None:

@@ -55,28 +55,25 @@ def downstream(headers: Headers) -> bytes:
 def own(grant: Grant, cost: int | None) -> bytes:
     """`cost` is known only when the answer is not streamed. Until then the whole hold counts against what remains."""
     hold = grant.hold
-    lines = (
-        f"x-airlock-request-id: {hold.call}\r\nx-airlock-served-by: {hold.provider}\r\n"
-        f"x-airlock-queued-ms: {grant.queued // MILLISECOND}\r\n"
-    ).encode()
+    lines = _ALWAYS_OWN % (hold.call.encode(), hold.provider.encode(), grant.queued // MILLISECOND)
     if cost is not None:
         lines += b"x-airlock-cost-usd: %b\r\n" % decimal_usd(cost)
-    if grant.remaining is not None and grant.headroom is not None:
-        remaining = grant.remaining if cost is None else grant.remaining + hold.nanos - cost
+    if grant.money:
+        remaining, headroom = grant.money
+        remaining += 0 if cost is None else hold.nanos - cost
         lines += b"x-airlock-budget-remaining-usd: %b\r\n" % decimal_usd(remaining if remaining > 0 else 0)
-        if (cost or 0) >= grant.headroom:
+        if (cost or 0) >= headroom:
             lines += b"x-airlock-budget-state: near_limit\r\n"
     if grant.cap is not None:
         lines += b"x-airlock-output-cap: %d\r\n" % grant.cap
-    if grant.requests:
-        limit, left, refill = grant.requests
-        lines += _REQUESTS % (limit, left, -(-refill // MILLISECOND))
-    if grant.tokens:
-        limit, left, refill = grant.tokens
-        lines += _TOKENS % (limit, left, -(-refill // MILLISECOND))
+    for template, room in ((_REQUESTS, grant.requests), (_TOKENS, grant.tokens)):
+        if room:
+            limit, left, refill = room
+            lines += template % (limit, left if left > 0 else 0, -(-refill // MILLISECOND))
     return lines
 
 
+_ALWAYS_OWN = b"x-airlock-request-id: %b\r\nx-airlock-served-by: %b\r\nx-airlock-queued-ms: %d\r\n"
 _REQUESTS = (
     b"x-ratelimit-limit-requests: %d\r\nx-ratelimit-remaining-requests: %d\r\nx-ratelimit-reset-requests: %dms\r\n"
 )

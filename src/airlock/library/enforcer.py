@@ -142,7 +142,7 @@ class BudgetEnforcer:
         calendar = Calendar(self._callers.team_budget(""))
 
         def read(book: Book, now: int) -> dict[str, float]:
-            prefix = calendar.at(now)[0].key
+            prefix = calendar.at(now).meters[0].key
             return {key.removeprefix(prefix): to_usd(one.spent) for key, one in book.scan(prefix, 10**9) if one.spent}
 
         return self._engine.look(read)
@@ -151,7 +151,7 @@ class BudgetEnforcer:
     def system_monthly(self) -> float:
         """This month's spend by everyone."""
         calendar = Calendar(self._callers.system)
-        return to_usd(self._engine.look(lambda book, now: book.records[calendar.at(now)[0].key].spent))
+        return to_usd(self._engine.look(lambda book, now: book.records[calendar.at(now).meters[0].key].spent))
 
     def pipeline_spend(self, pipeline: str, team: str | None = None) -> float:
         """What a run has spent, in one team or in all that use its name."""

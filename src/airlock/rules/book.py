@@ -39,11 +39,13 @@ class Records(dict[str, Any]):
 class Book:
     """A rule checks first and changes records only once it has decided, so a refusal takes nothing."""
 
-    __slots__ = ("_source", "changed", "entries", "freed", "notices", "records")
+    __slots__ = ("_source", "changed", "entries", "footprints", "freed", "limits", "notices", "records")
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self.records = Records(self.fetch)
+        self.footprints: dict[object, Any] = {}  # these two refer to records, and are forgotten with them
+        self.limits: dict[object, Any] = {}
         self.changed: set[str] = set()
         self.entries: list[Entry] = []
         self.freed: set[str] = set()  # keys whose waiters should look again
@@ -57,6 +59,11 @@ class Book:
             else:
                 blank = BLANKS.get(key[: key.index("\t")])
                 self.records[key] = blank and blank()
+
+    def forget(self) -> None:
+        self.records.clear()
+        self.footprints.clear()
+        self.limits.clear()
 
     def put(self, key: str, record: object) -> None:
         """Store a record, or with None delete it."""

@@ -10,12 +10,13 @@ from airlock.money import show, to_usd
 from airlock.rules.book import Book
 from airlock.rules.calls import Offer, Refusal, Run, Wait
 from airlock.rules.periods import SECOND, iso
-from airlock.rules.policy import Client, Meter, Policy
+from airlock.rules.policy import Client, Meter
 from airlock.rules.records import Account
 
 USEFUL_OUTPUT_TOKENS = 16_384
 PATIENCE = 5 * SECOND  # how long a call waits for its full cap before it takes a lower one
-NEAR_LIMIT_PERCENT = 80
+NEAR_LIMIT = 5  # a budget is near its limit when a fifth is left
+UNLIMITED = 2**100
 
 
 def pipeline_key(team: str, pipeline: str) -> str:
@@ -38,6 +39,8 @@ def run_meters(book: Book, client: Client, run: Run) -> list[Meter]:
     meters, changes = _lineage(book, client, run)
     for key, cap, parent in changes:
         account: Account = book.records[key]
+        if parent != account.parent:
+            book.footprints.clear()  # its descendants have a new ancestor
         account.cap, account.parent = tighter(account.cap, cap), parent
         book.changed.add(key)
     return meters
@@ -99,51 +102,53 @@ def limit_of(configured: int | None, account: Account) -> int | None:
 Balance = tuple[Meter, Account, int]  # with the limit in force
 
 
-def balances_of(book: Book, meters: list[Meter], client: Client, run: Run) -> list[Balance]:
-    """The budgets that have a limit. A call with no task id is a task of its own, which needs no account."""
-    records, balances = book.records, []
-    if not run.task and (limit := tighter(client.task_limit, run.task_cap)) is not None:
-        balances.append((Meter("", "task", "", limit), Account(), limit))
-    for meter in meters:
-        account: Account = records[meter.key]
-        if (limit := limit_of(meter.limit, account)) is not None:
-            balances.append((meter, account, limit))
-    return balances
+def balances_of(accounts: list[tuple[Meter, Account]], lone_limit: int | None) -> list[Balance]:
+    """The budgets that have a limit."""
+    lone = [] if lone_limit is None else [(Meter("", "task", "", lone_limit), Account())]
+    return [(m, account, limit) for m, account in lone + accounts if (limit := limit_of(m.limit, account)) is not None]
 
 
-def all_free(balances: list[Balance], need: int) -> bool:
-    for _, account, limit in balances:  # noqa: SIM110 (a generator would cost more than the check)
-        if account.spent + account.held + need > limit or not limit:
-            return False
-    return True
+def lone_limit(client: Client, run: Run) -> int | None:
+    """A call with no task id is a task of its own, which needs no account."""
+    return None if run.task else client.task_limit if run.task_cap is None else tighter(client.task_limit, run.task_cap)
+
+
+def margins(accounts: list[tuple[Meter, Account]], lone_limit: int | None) -> tuple[int, int]:
+    """The least that any budget has free, below 0 if one is frozen; and the least before one is near its limit."""
+    free = headroom = UNLIMITED
+    if lone_limit is not None:
+        free, headroom = lone_limit or -1, lone_limit - lone_limit // NEAR_LIMIT
+    for meter, account in accounts:
+        limit = meter.limit
+        if account.cap is not None or account.topped_up or account.stopped:
+            limit = limit_of(limit, account)
+        if limit is not None:
+            room = limit - account.spent if limit else -1
+            if (left := room - account.held) < free:
+                free = left
+            if (left := room - limit // NEAR_LIMIT) < headroom:
+                headroom = left
+    return free, headroom
 
 
 def fits_now(book: Book, client: Client, run: Run, nanos: int, now: int) -> bool:
     """Changes nothing, so caps that the store has not heard of yet are checked apart."""
     meters, changes = _lineage(book, client, run)
-    balances = balances_of(book, [*meters, *client.calendar.at(now)], client, run)
-    balances += [(meters[0], book.records[key], cap) for key, cap, _ in changes if cap is not None]
-    return all_free(balances, nanos)
+    meters += [Meter(key, "", "", cap) for key, cap, _ in changes]
+    accounts = [(meter, book.records[meter.key]) for meter in (*meters, *client.calendar.at(now).meters)]
+    return nanos <= margins(accounts, lone_limit(client, run))[0]
 
 
 def cost(offer: Offer, cap: int) -> int:
     return (offer.fixed or 0) - (-cap * offer.per_million // 1_000_000)
 
 
-def fit(balances: list[Balance], offer: Offer, cap: int, policy: Policy, waited: int, now: int) -> int | Wait | Refusal:
-    """The output cap that the call may go with now."""
-    need = cost(offer, cap)
-    if all_free(balances, need):
-        return cap
-
-    least = min(cap, max(policy.min_output_tokens, offer.least_cap))
-    if short := out_of_room(balances, cost(offer, least)):
-        return refuse(short, cost(offer, least), offer.allowance, now)
-
+def fit(balances: list[Balance], offer: Offer, cap: int, least: int, waited: int) -> int | Wait:
+    """For a call that does not fit as it is, but would with a cap of `least`: the cap that it may go with now."""
     room = min(limit - account.spent for _, account, limit in balances)
     meter, account, limit = min(balances, key=lambda b: b[2] - b[1].spent - b[1].held)
     free = limit - account.spent - account.held
-    fits_alone = need <= room
+    fits_alone = cost(offer, cap) <= room
     if offer.per_million:
         affordable = _affordable(offer, free)
         if affordable >= max(USEFUL_OUTPUT_TOKENS, least) and (waited >= PATIENCE or not fits_alone):
@@ -201,10 +206,12 @@ def refuse(balance: Balance, need: int, allowance: str, now: int) -> Refusal:
 def announce(book: Book, key: str, share: float, thresholds: tuple[float, ...]) -> None:
     """Tell the operator once when a budget passes a threshold. Tasks are too many to be news."""
     account: Account = book.records[key]
-    reached = max((at for at in thresholds if account.alerted < at <= share), default=None)
-    scope, first, *rest = key.split("\t")
-    if reached is None or scope == "task":
+    if not thresholds or share < thresholds[0] or account.alerted >= thresholds[-1] or key.startswith("task\t"):
         return
+    reached = max((at for at in thresholds if account.alerted < at <= share), default=None)
+    if reached is None:
+        return
+    scope, first, *rest = key.split("\t")
     account.alerted = reached
     book.changed.add(key)
     name, limit = first if scope == "pipeline" else rest[0], limit_of(account.limit, account) or 0

@@ -52,13 +52,12 @@ class Call(Struct, gc=False):
 
 class Grant(Struct, gc=False):
     hold: Hold
-    offer: int
     cap: int | None  # the output cap to send, when Airlock sets or lowers it
-    remaining: int | None  # in the tightest budget, after this hold
-    headroom: int | None  # what may yet be spent before some budget is near its limit
-    requests: tuple[float, int, int] | None  # the tightest limit, what is left of it, and the time to refill
-    tokens: tuple[float, int, int] | None
-    mark: tuple[int, int, int] | None  # the model's running totals, to read its headers against
+    money: tuple[int, int] | None  # what the tightest budget has free after this hold, and before one is near its limit
+    offer: int = 0
+    requests: tuple[float, int, int] | None = None  # the tightest limit, what is left of it, and the time to refill
+    tokens: tuple[float, int, int] | None = None
+    mark: tuple[int, int, int] | None = None  # the model's running totals, to read its headers against
     ramping: bool = False
     queued: int = 0
 

@@ -6,7 +6,8 @@ then as reported. A provider counts a call when it arrives, a little after we do
 
 from collections.abc import Iterator
 
-from airlock.rules.calls import Offer, Outcome, Refusal, Wait
+from airlock.rules.book import Book
+from airlock.rules.calls import Grant, Offer, Outcome, Refusal, Wait
 from airlock.rules.periods import MILLISECOND, MINUTE, SECOND
 from airlock.rules.policy import Gate
 from airlock.rules.records import Hold, Pace
@@ -44,23 +45,42 @@ def advance(pace: Pace, now: int) -> None:
 
 
 class Limits:
-    """A gate's limits at one moment: what was configured, lowered by what the provider has said."""
+    """A gate's limits: what was configured, lowered by what the provider has said."""
 
-    __slots__ = ("gate", "interval", "owner", "pace", "rpm", "tokens")
+    __slots__ = ("_basis", "_even", "gate", "interval", "owner", "pace", "rpm", "tokens")
 
-    def __init__(self, gate: Gate, pace: Pace, now: int) -> None:
-        advance(pace, now)
+    def __init__(self, gate: Gate, pace: Pace) -> None:
         self.gate, self.pace = gate, pace
         self.owner = f"{gate.scope} '{gate.id}'"
-        self.rpm = _lower(gate.rpm, pace.learned["rpm"].limit if "rpm" in pace.learned else 0)
-        self.interval = int(MINUTE * (MARGIN if gate.scope == "model" else 1) / self.rpm) if self.rpm else 0
-        if (room := pace.learned.get("rpm")) and now < room.until:
-            self.interval = max(self.interval, room.spacing)
+        self._work_out()
+
+    @classmethod
+    def of(cls, book: Book, gate: Gate) -> "Limits":
+        limits: Limits = book.limits.get(gate) or book.limits.setdefault(gate, cls(gate, book.records[gate.key]))
+        return limits
+
+    def _work_out(self) -> None:
+        gate, learned = self.gate, self.pace.learned
+        self._basis = [room.limit for room in learned.values()]
+        self.rpm = _lower(gate.rpm, learned["rpm"].limit if "rpm" in learned else 0)
+        self.interval = self._even = (
+            int(MINUTE * (MARGIN if gate.scope == "model" else 1) / self.rpm) if self.rpm else 0
+        )
         self.tokens: list[TokenLimit] = []
         for name, counts_in, counts_out in TOKEN_LIMITS:
-            room = pace.learned.get(name)
-            if limit := int(_lower(getattr(gate, name), room.limit if room else 0)):
+            if limit := int(_lower(getattr(gate, name), learned[name].limit if name in learned else 0)):
                 self.tokens.append((name, limit, counts_in, 0 if gate.input_only and counts_in else counts_out))
+
+    def update(self, now: int) -> None:
+        """Call this before the rest."""
+        pace = self.pace
+        if now != pace.seen_at:
+            advance(pace, now)
+        if pace.learned:
+            if self._basis != [room.limit for room in pace.learned.values()]:
+                self._work_out()
+            room = pace.learned.get("rpm")
+            self.interval = max(self._even, room.spacing) if room and now < room.until else self._even
 
     def output_room(self, offer: Offer) -> Iterator[tuple[int, int]]:
         """For each limit that counts output, the largest cap that fits an empty window, and that fits now."""
@@ -94,6 +114,11 @@ class Limits:
                 name, ready_in = "ramp_up", SECOND - (now - pace.first_at) % SECOND
         for kind, limit, counts_in, counts_out in self.tokens:
             need = tokens_in * counts_in + tokens_out * counts_out
+            if (
+                not (pace.learned or gate.spread_tokens)
+                and pace.input * counts_in + pace.output * counts_out + need < limit
+            ):
+                continue
             early, certain = self._token_wait(kind, limit, need, counts_in, counts_out, now)
             at_least = max(at_least, certain)
             if early > ready_in:
@@ -141,10 +166,16 @@ class Limits:
         """Nothing is configured and no answer has come yet."""
         return self.gate.learns and not self.pace.heard and not self.rpm
 
-    def take(self, tokens_in: int, tokens_out: int, now: int) -> None:
-        pace = self.pace
-        pace.next_at = max(pace.next_at, now - CATCH_UP) + self.interval
-        pace.interval = self.interval
+    def take(self, grant: Grant, now: int) -> None:
+        """Count the call, and tell it of the room that is left where this gate is the tightest."""
+        pace, interval, tokens_in, tokens_out = (
+            self.pace,
+            self.interval,
+            grant.hold.input_tokens,
+            grant.hold.output_tokens,
+        )
+        pace.next_at = (pace.next_at if pace.next_at > now - CATCH_UP else now - CATCH_UP) + interval
+        pace.interval = interval
         pace.first_at = pace.first_at or now
         pace.open += 1
         pace.calls += 1
@@ -153,23 +184,24 @@ class Limits:
         pace.open_input += tokens_in
         pace.open_output += tokens_out
         _count(pace, tokens_in, tokens_out, now)
-        if self.gate.spread_tokens and self.tokens:
+        if interval and (grant.requests is None or self.rpm < grant.requests[0]):
+            owed = pace.next_at - now if pace.next_at > now else 0
+            grant.requests = (self.rpm, int(self.rpm) + -owed // interval, owed)
+        if self.tokens:
             _, limit, counts_in, counts_out = self.tokens[0]
-            tokens = tokens_in * counts_in + tokens_out * counts_out
-            # Half a second's credit lets small calls fill the gaps that large ones leave.
-            pace.tokens_next_at = max(pace.tokens_next_at, now - SECOND // 2) + tokens * MINUTE // limit
-            pace.second = [*(sent for sent in pace.second if sent[0] + SECOND * MARGIN > now), (now, tokens)]
+            left = limit - pace.input * counts_in - pace.output * counts_out
+            if grant.tokens is None or left < grant.tokens[1]:
+                grant.tokens = (limit, left, pace.window[-1][0] + WINDOW - now)
+            if self.gate.spread_tokens:
+                self._spread(tokens_in * counts_in + tokens_out * counts_out, limit, now)
+        if self.gate.learns:
+            grant.mark, grant.ramping = (pace.calls, pace.sent_input, pace.sent_output), not pace.heard
 
-    def requests_left(self, now: int) -> tuple[float, int, int]:
-        """The limit, how many more calls could start within a minute, and the time until none is owed."""
-        owed = max(0, self.pace.next_at - now)
-        return self.rpm, max(0, int(self.rpm) - -(-owed // max(1, self.interval))), owed
-
-    def tokens_left(self, now: int) -> tuple[float, int, int]:
+    def _spread(self, tokens: int, limit: int, now: int) -> None:
+        """Half a second's credit lets small calls fill the gaps that large ones leave."""
         pace = self.pace
-        _, limit, counts_in, counts_out = self.tokens[0]
-        refill = pace.window[-1][0] + WINDOW - now if pace.window else 0
-        return limit, max(0, limit - pace.input * counts_in - pace.output * counts_out), refill
+        pace.tokens_next_at = max(pace.tokens_next_at, now - SECOND // 2) + tokens * MINUTE // limit
+        pace.second = [*(sent for sent in pace.second if sent[0] + SECOND * MARGIN > now), (now, tokens)]
 
 
 def _lower(configured: float, learned: int) -> float:
@@ -194,7 +226,8 @@ def finish(pace: Pace, hold: Hold, outcome: Outcome, now: int) -> None:
     pace.open_output -= hold.output_tokens
     if outcome.counted is None:
         return
-    advance(pace, now)
+    if now != pace.seen_at:
+        advance(pace, now)
     tokens_in, tokens_out = outcome.counted
     if tokens_out:
         pace.mean_output = (pace.mean_output * 7 + tokens_out) // 8 if pace.mean_output else tokens_out

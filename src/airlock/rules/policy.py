@@ -26,33 +26,37 @@ class Budget(Struct, frozen=True):
     period: Period
 
 
+class Present(Struct, frozen=True, gc=False):
+    """Some budgets' meters, from `start` until the first of them resets."""
+
+    start: int
+    end: int
+    day: str  # the date that reports file this time under
+    meters: tuple[Meter, ...]
+
+
 class Calendar:
     """Budgets that reset. Each period has an account of its own, so a reset is no event and cannot be late."""
 
-    __slots__ = ("_current", "_days", "budgets")
+    __slots__ = ("_days", "_present", "budgets")
 
     def __init__(self, *budgets: Budget, zone: tzinfo = UTC) -> None:
         self.budgets = budgets
         self._days = Period("d", zone=zone)
-        self._current: tuple[int, int, str, tuple[Meter, ...]] = (0, 0, "", ())
+        self._present = Present(0, 0, "", ())
 
-    def at(self, now: int) -> tuple[Meter, ...]:
-        start, end, _, meters = self._current
-        if start <= now < end:
-            return meters
-        day, start, end = self._days.around(now)
-        meters = ()
-        for budget in self.budgets:
-            label, first, after = budget.period.around(now)
-            start, end = max(start, first), min(end, after)
-            meters += (Meter(f"{budget.scope}\t{label}\t{budget.id}", budget.scope, budget.id, budget.limit, after),)
-        self._current = (start, end, day, meters)
-        return meters
-
-    def day(self, now: int) -> str:
-        """The date that reports file `now` under."""
-        self.at(now)
-        return self._current[2]
+    def at(self, now: int) -> Present:
+        present = self._present
+        if not present.start <= now < present.end:
+            (day, start, end), meters = self._days.around(now), []
+            for budget in self.budgets:
+                label, first, after = budget.period.around(now)
+                start, end = max(start, first), min(end, after)
+                meters.append(
+                    Meter(f"{budget.scope}\t{label}\t{budget.id}", budget.scope, budget.id, budget.limit, after)
+                )
+            present = self._present = Present(start, end, day, tuple(meters))
+        return present
 
 
 class Gate(Struct, frozen=True):
@@ -108,7 +112,7 @@ class Policy(Struct, frozen=True):
     alert_at: tuple[float, ...] = (0.8, 1.0)
 
 
-class Client(Struct, frozen=True):
+class Client(Struct, frozen=True, eq=False):
     """A caller, with every limit that follows from who it is."""
 
     id: str
@@ -124,7 +128,7 @@ class Client(Struct, frozen=True):
     threat: ThreatRule | None = None
 
 
-class Target(Struct, frozen=True):
+class Target(Struct, frozen=True, eq=False):
     """A model at a provider, with every limit that follows from going there."""
 
     provider: str

@@ -14,15 +14,16 @@ def keys_for(hold: Hold) -> tuple[str, ...]:
 def settle(book: Book, call: str, outcome: Outcome, rule: BreakerRule, alert_at: tuple[float, ...], now: int) -> int:
     """Returns the cooldown that the call's client faces if it struck."""
     records = book.records
-    hold: Hold | None = records["hold\t" + call]
+    hold: Hold | None = records[hold_key := "hold\t" + call]
     if hold is None:
         if outcome.known:  # the lease lapsed first and the hold was charged; usage puts that right
             correct(book, call, outcome)
         return 0
-    book.put("hold\t" + call, None)
+    book.put(hold_key, None)
+    held = hold.nanos
     for key in hold.accounts:
         account: Account = records[key]
-        account.held -= hold.nanos
+        account.held -= held
         account.open -= 1
     for key in hold.paces:
         pacing.finish(records[key], hold, outcome, now)
@@ -41,9 +42,9 @@ def settle(book: Book, call: str, outcome: Outcome, rule: BreakerRule, alert_at:
 
 def record(call: str, client: Client, run: Run, model: str, nanos: int, book: Book, now: int) -> None:
     """Money that was spent without a hold."""
-    accounts = tuple(meter.key for meter in (*budgets.run_meters(book, client, run), *client.calendar.at(now)))
+    accounts = tuple(meter.key for meter in (*budgets.run_meters(book, client, run), *client.calendar.at(now).meters))
     hold = Hold(
-        call, now, client.calendar.day(now), client.team, client.id, run.pipeline, run.task, "", model, 0, accounts
+        call, now, client.calendar.at(now).day, client.team, client.id, run.pipeline, run.task, "", model, 0, accounts
     )
     charge(book, hold, "charge", nanos, 0, 0, NEVER_SENT, ())
     book.freed.update(accounts)
@@ -73,14 +74,18 @@ def charge(
     alert_at: tuple[float, ...],
 ) -> None:
     """The only place where `spent` changes, and it writes the ledger entry that says so."""
-    shadow = hold.shadow
+    shadow, records = hold.shadow, book.records
+    first_alert = 0 if shadow == "" else alert_at[0] if alert_at else None
     for key in hold.accounts:
-        account: Account = book.records[key]
+        account: Account = records[key]
         account.spent += nanos
-        account.overrun += overrun
+        if overrun:
+            account.overrun += overrun
+        least = account.limit if account.cap is None else 0  # a cheap test first: nearly always nothing is news
+        if first_alert is None or least is None or account.spent < first_alert * least:
+            continue
         if limit := budgets.limit_of(account.limit, account):
-            if alert_at and account.spent >= alert_at[0] * limit and account.alerted < alert_at[-1]:
-                budgets.announce(book, key, account.spent / limit, alert_at)
+            budgets.announce(book, key, account.spent / limit, alert_at)
             if shadow == "" and account.spent > limit:  # enforcement would have made it wait, then refused it
                 shadow = key.partition("\t")[0]
     book.changed.update(hold.accounts)
