@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import logging
 import os
+import platform
 import resource
 import signal
 import socket
@@ -21,6 +23,8 @@ from airlock.rules.calls import Run
 from airlock.server.app import App
 from airlock.server.log import Log
 from airlock.store import open_store
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 log = logging.getLogger("airlock")
 
@@ -56,6 +60,10 @@ def tune() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most if 0 < most < 2**20 else 2**20, most))
+    if platform.libc_ver()[0] == "glibc":  # else it unmaps each large body's memory, and faults it in for the next
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
 
