@@ -75,7 +75,7 @@ def service(name, core, command, folder, probe="/", **variables):
 
 
 def wrk(target, path, body, folder, seconds, connections=64, each_call="", expect_ok=True):
-    """Calls a second. `each_call` is Lua that may change `headers` for call number `n`."""
+    """Calls a second. `each_call` is Lua that may change `headers` or set `body` for call number `n`."""
     (Path(folder) / "body").write_text(json.dumps(body))
     headers = {"content-type": "application/json", **target.headers}
     script = f"""
@@ -83,8 +83,8 @@ def wrk(target, path, body, folder, seconds, connections=64, each_call="", expec
         {"".join(f'wrk.headers["{name}"] = "{value}" ' for name, value in headers.items())}"""
     if each_call:
         script += f"""
-        local n, headers = {time.time_ns() // 1000 % 10**12}, wrk.headers
-        request = function() n = n + 1; {each_call}; return wrk.format(nil, nil, headers) end"""
+        local n, headers, body = {time.time_ns() // 1000 % 10**12}, wrk.headers
+        request = function() n = n + 1; {each_call}; return wrk.format(nil, nil, headers, body) end"""
     (Path(folder) / "call.lua").write_text(script)
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "60s", "-s", f"{folder}/call.lua"]
     said = subprocess.check_output([*pinned(LOAD_CORE), "wrk", *options, target.url + path], text=True)

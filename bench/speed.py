@@ -15,6 +15,7 @@ from tests.postgres import Postgres
 # Real source code, with the quotes, backslashes and line ends that JSON has to escape.
 TEXT = "".join(path.read_text() for path in sorted(Path(os.__file__).parent.glob("[a-d]*.py")))
 NEW_IDS = 'headers["x-airlock-task"] = "task-" .. n'
+NEW_BODY = """body = wrk.body:sub(1, 70) .. n .. string.rep("x", n % 16000) .. wrk.body:sub(71)"""
 MANY_KEYS = 'headers["authorization"] = string.format("Bearer sk-bench-key-%08d", n % {}); ' + NEW_IDS
 
 
@@ -102,6 +103,8 @@ def variety(run):
             run.record("1 KB chat, calls/s", "nginx", rate(run, relay, sized(1)))
         for api in (*APIS, "embeddings"):
             measure(f"1 KB {api}", sized(1, api))
+        measure("200 KB chat, repeated as an agent's turns are", sized(200))
+        measure("200 KB chat, different each time", sized(200), each_call=NEW_BODY)
         off = {"threat_backoff": {"enabled": False}, "circuit_breaker": {"clients": {"alice": {"disabled": True}}}}
         measure("Breaker and threat rules off", settings=off)
         for keys in (100, 1000, 10_000):

@@ -107,6 +107,12 @@ def test_an_inline_image_is_held_as_an_image_however_it_is_spelled():
     assert CHAT.read_request(raw, body.parse(raw)).images == 1
 
 
+def test_media_is_found_wherever_it_falls_in_a_large_body():
+    for size in (*range(16_300, 16_400), *range(16_300, 16_400, 7)):
+        content = [{"type": "text", "text": "x" * size}, {"type": "input_image"}]
+        assert demand_of(CHAT, messages=[{"content": content}]).images == 1
+
+
 def test_words_in_text_and_tool_arguments_are_not_media():
     content = [{"type": "text", "text": 'say "file" and "image_url"'}, {"type": "tool_use", "input": {"type": "file"}}]
     demand = demand_of(MESSAGES, messages=[{"role": "user", "content": content}])

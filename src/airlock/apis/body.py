@@ -18,6 +18,10 @@ MAX_CAP = 10**9
 MAX_CHOICES = 128
 LLAMA_CAP = "n_predict"  # beats the other caps on llama.cpp, and means nothing elsewhere
 
+LARGE = 32_768
+
+_GAP = Raw(b"\0")
+
 Fields = dict[str, Raw]
 Count = Annotated[int, Meta(ge=0, le=MAX_CAP)]
 
@@ -26,6 +30,14 @@ encode = msgspec.json.Encoder().encode
 
 def raw(value: object) -> Raw:
     return Raw(encode(value))
+
+
+def pieces(fields: Fields, large: str) -> list[bytes | memoryview]:
+    """The encoded body, without a copy of its one large value."""
+    if len(value := fields.get(large, b"")) < LARGE:
+        return [encode(fields)]
+    before, _, after = encode(fields | {large: _GAP}).partition(b"\0")  # valid JSON holds no NUL
+    return [before, memoryview(value), after]
 
 
 class Field(Generic[T]):

@@ -1,7 +1,10 @@
 """Finds what makes a prompt cost more than its bytes: images, files, audio and cache marks."""
 
 import re
+import secrets
 from typing import Any
+
+from xxhash import xxh3_128_intdigest
 
 from airlock.apis.body import ANY, Fields
 from airlock.pricing.demand import Demand
@@ -33,10 +36,28 @@ _MARKS = re.compile(
 )
 
 
-def inspect(body: bytes, fields: Fields, prompts: tuple[str, ...]) -> tuple[Demand, frozenset[bytes] | set[bytes]]:
+_BLOCK, _OVERLAP, _REMEMBERED = 16_384, 64, 8192
+_SEED = secrets.randbits(64)
+_scanned: dict[int, tuple[bytes, ...]] = {}
+
+
+def _marks_by_block(body: bytes) -> set[bytes]:
+    """A turn repeats most of the one before, and hashing a block is fifty times faster than scanning it again."""
+    marks, view = set[bytes](), memoryview(body)
+    for start in range(0, len(body), _BLOCK):
+        block = view[start : start + _BLOCK + _OVERLAP]
+        if (found := _scanned.get(digest := xxh3_128_intdigest(block, _SEED))) is None:
+            if len(_scanned) >= _REMEMBERED:
+                _scanned.clear()
+            found = _scanned[digest] = tuple({mark[-5:] if b"\\" in mark else mark for mark in _MARKS.findall(block)})
+        marks.update(found)
+    return marks
+
+
+def inspect(body: bytes, fields: Fields, prompts: tuple[str, ...]) -> tuple[Demand, set[bytes]]:
     """One scan of the bytes settles most requests. The prompt is decoded only if it may hold media."""
     demand = Demand(len(body))
-    marks = set(_MARKS.findall(body))
+    marks = set(_MARKS.findall(body)) if len(body) < _BLOCK else _marks_by_block(body)
     if not marks:
         return demand, marks
     if any(b"\\" in mark for mark in marks):

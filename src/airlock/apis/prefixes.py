@@ -10,7 +10,7 @@ from xxhash import xxh3_128
 
 from airlock.apis.body import Fields
 
-BLOCK = 4096
+BLOCK = 8192
 MOST_BLOCKS = 256  # a longer conversation is hashed in larger blocks
 SMALLEST = 16_384
 GENERATION = 25_000

@@ -40,14 +40,20 @@ def bar(share: float, width: int = 16) -> str:
     return ("█" * full + _EIGHTHS[part]).rstrip().ljust(width)
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]], file: Any = None) -> None:
-    """A heading that starts with > is a column of figures. Nothing is cut short, and nothing is read as markup."""
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
     from rich.cells import cell_len
 
+    return cell_len(text)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], file: Any = None) -> None:
+    """A heading that starts with > is a column of figures. Nothing is cut short, and nothing is read as markup."""
     lines = [[name.lstrip(">") for name in columns], *([plain(value) for value in row] for row in rows)]
-    widths = [max(cell_len(line[n]) for line in lines) for n in range(len(columns))]
+    widths = [max(_width(line[n]) for line in lines) for n in range(len(columns))]
     for line in lines:
-        padded = ((" " * (width - cell_len(text)), text) for text, width in zip(line, widths, strict=True))
+        padded = ((" " * (width - _width(text)), text) for text, width in zip(line, widths, strict=True))
         cells = (
             pad + text if name.startswith(">") else text + pad
             for name, (pad, text) in zip(columns, padded, strict=True)

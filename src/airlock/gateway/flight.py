@@ -66,9 +66,10 @@ class Flight:
                 raise Unreachable("it closed the connection at once")
             self.reading = Reading()
             await reply.send(
-                pool.post_line(self._target()), deployment.headers[request.api.name] + request.headers, body
+                pool.post_line(self._target()), deployment.headers[request.api.name] + request.headers, *body
             )
             del body
+            exchange.shed_body()
             heard = limits_heard(deployment.row.dialect, reply.headers, time.time_ns())
             self.heard = heard if heard or self.grant.ramping else None
             if reply.status >= 300:

@@ -220,6 +220,7 @@ class Gateway:
 
     def _count_repeat(self, exchange: Exchange, client: Client, event: CallEvent) -> None:
         if client.threat:
+            exchange.shed_body()
             fingerprint = xxh3_64(exchange.body)
             fingerprint.update(f"\t{event.pipeline}\t{event.task}\t".encode() + exchange.path)
             self.engine.post(Job(partial(_offend, client.id, client.threat, fingerprint.hexdigest())), self.loop)

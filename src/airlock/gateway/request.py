@@ -152,7 +152,7 @@ class Request:
             )
         return offers
 
-    def rewrite(self, index: int, cap: int | None) -> tuple[bytes, bool]:
+    def rewrite(self, index: int, cap: int | None) -> tuple[list[bytes | memoryview], bool]:
         """The body to send, and whether it asks for usage that the client did not."""
         deployment, api, fields = self.deployments[index], self.api, self.fields
         if deployment.model != self.model and "model" in fields:
@@ -161,4 +161,4 @@ class Request:
             api.set_cap(fields, cap, deployment.row)
         hide_usage = api.prepare(fields, self.demand, deployment.row, self.stream)
         self.fields = {}  # a stream may last minutes, and the prompt is no longer needed
-        return body.encode(fields), hide_usage
+        return body.pieces(fields, api.conversation), hide_usage

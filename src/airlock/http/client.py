@@ -135,12 +135,12 @@ class Reply(asyncio.Protocol):
         self.active_at, self.waiter = client.now, client.loop.create_future()
         return self.waiter
 
-    async def send(self, request_line: bytes, headers: bytes, body: bytes) -> None:
+    async def send(self, request_line: bytes, headers: bytes, *body: bytes | memoryview) -> None:
         """Returns when the answer's headers have come."""
         self.status, self.headers, self.complete, self._unread = 0, {}, False, 0
-        head = b"%b%bcontent-length: %d\r\n\r\n" % (request_line, headers, len(body))
+        head = b"%b%bcontent-length: %d\r\n\r\n" % (request_line, headers, sum(map(len, body)))
         waiter = self._more()
-        self.transport.writelines((head, body))
+        self.transport.writelines((head, *body))
         await waiter
         if not self.status:
             raise self._failure or Broken("no answer")
@@ -213,7 +213,7 @@ class Pool:
     async def _tunnel(self, proxy: Reply) -> Reply:
         try:
             target = self.origin.authority(always_port=True).encode()
-            await proxy.send(b"CONNECT %b HTTP/1.1\r\nhost: %b\r\n" % (target, target), self._credentials, b"")
+            await proxy.send(b"CONNECT %b HTTP/1.1\r\nhost: %b\r\n" % (target, target), self._credentials)
             if proxy.status != 200:
                 raise Broken(f"the proxy answered {proxy.status}")
             reply, client = Reply(self), self.client

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 import msgspec
+from xxhash import xxh3_128_digest
 
 JSON = b"content-type: application/json\r\n"
 
@@ -41,6 +42,11 @@ class Exchange:
 
     def respond_json(self, status: int, value: object, headers: bytes = b"") -> None:
         self.respond(status, JSON + headers, msgspec.json.encode(value))
+
+    def shed_body(self) -> None:
+        """A stream may last minutes. Keep only enough of its request to tell it from others."""
+        if len(self.body) > 4096:
+            self.body = xxh3_128_digest(self.body)
 
     def hang_up(self) -> None:
         """The client has gone."""
