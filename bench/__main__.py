@@ -20,6 +20,7 @@ _ALL = (
     scale.queue,
     scale.ledger,
     scale.memory,
+    scale.database,
     library.library,
     library.dispatcher,
 )

@@ -36,6 +36,12 @@ class Service:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
+    def wait_until_idle(self):
+        before = -1
+        while (now := self.cpu_seconds()) > before + 0.05:
+            before = now
+            time.sleep(0.1)
+
 
 def megabytes(pid="self"):
     return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024

@@ -14,6 +14,7 @@ from tests.postgres import Postgres
 
 # Real source code, with the quotes, backslashes and line ends that JSON has to escape.
 TEXT = "".join(path.read_text() for path in sorted(Path(os.__file__).parent.glob("[a-d]*.py")))
+SLOW = ("LiteLLM", "Portkey")
 NEW_IDS = 'headers["x-airlock-task"] = "task-" .. n'
 NEW_BODY = """body = wrk.body:sub(1, 70) .. n .. string.rep("x", n % 16000) .. wrk.body:sub(71)"""
 MANY_KEYS = 'headers["authorization"] = string.format("Bearer sk-bench-key-%08d", n % {}); ' + NEW_IDS
@@ -29,9 +30,12 @@ def sized(kilobytes, api="chat", **options):
 
 
 def rate(run, target, call, **options):
-    """The median of three runs, after a warm-up."""
-    wrk(target, *call, run.folder, 1, **options)
-    return median(wrk(target, *call, run.folder, run.seconds, **options) for _ in range(3))
+    """The median of three runs, after a warm-up. A slow relay gets longer runs, and time to finish between them."""
+    rates = []
+    for seconds in (1, run.seconds, run.seconds, run.seconds):
+        rates.append(wrk(target, *call, run.folder, seconds * (4 if target.name in SLOW else 1), **options))
+        target.wait_until_idle()
+    return median(rates[1:])
 
 
 def each_relay(run, upstream):
@@ -62,7 +66,8 @@ def latency(run):
         direct = uvloop.run(load.latencies(upstream, *sized(1), 1000, 2 * run.seconds))
         for name in (name for name in run.relays if name != "LiteLLM"):
             with relays.RELAYS[name](run.fresh_folder(), upstream.url) as relay:
-                wrk(relay, *sized(1), run.folder, 3)
+                wrk(relay, *sized(1), run.folder, 10 if name in SLOW else 2)
+                relay.wait_until_idle()
                 found = uvloop.run(load.latencies(relay, *sized(1), 1000, 4 * run.seconds))
             for label, share in (("median", 0.5), ("p99", 0.99)):
                 run.record(
@@ -76,7 +81,7 @@ def streams(run):
     """Streams of 1,000 events, and 5,000 streams open at once."""
     with relays.streaming_upstream(run.folder) as upstream:
         for relay in each_relay(run, upstream):
-            slow = relay.name in ("LiteLLM", "Portkey")
+            slow = relay.name in SLOW
             try:
                 found = rate(run, relay, request(stream=True, prompt="fast"), connections=2 if slow else 16)
             except RuntimeError as error:

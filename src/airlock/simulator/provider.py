@@ -119,7 +119,7 @@ class SimulatedProvider:
             lines = _lines({"content-type": "application/json"} | behaviour.headers)
             exchange.respond(behaviour.status, lines, (behaviour.body or '{"error":{"message":"simulated"}}').encode())
             return
-        request = msgspec.json.decode(exchange.body)
+        request = msgspec.json.decode(exchange.body or b"{}")
         answer = self._plan(request, behaviour, generates=not path.endswith("/embeddings"))
         shape = next((shape for ending, shape in wire.SHAPES.items() if path.endswith(ending)), None)
         if shape is None:
