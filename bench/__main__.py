@@ -52,7 +52,7 @@ def main():
     )
     parser.add_argument("benchmarks", nargs="*", help="default: all, which takes about 25 minutes")
     parser.add_argument("--relays", default=",".join(relays.RELAYS), help="default: %(default)s")
-    parser.add_argument("--seconds", type=int, default=3, help="the length of each run of wrk")
+    parser.add_argument("--seconds", type=int, default=2, help="the length of each run of wrk")
     arguments = parser.parse_args()
     if unknown := {*arguments.benchmarks} - BENCHMARKS.keys() or {*arguments.relays.split(",")} - relays.RELAYS.keys():
         parser.error(f"no such benchmark or relay: {', '.join(unknown)}")

@@ -29,34 +29,39 @@ def sized(kilobytes, api="chat", **options):
     return request(api, messages=messages, **options)
 
 
-def rate(run, target, call, **options):
-    """The median of three runs, after a warm-up. A slow relay gets longer runs, and time to finish between them."""
-    rates = []
-    for seconds in (1, run.seconds, run.seconds, run.seconds):
-        rates.append(wrk(target, *call, run.folder, seconds * (4 if target.name in SLOW else 1), **options))
-        target.wait_until_idle()
-    return median(rates[1:])
+def rates(run, contenders, rounds=5):
+    """Each contender's median calls a second. They take turns, so that a noisy moment is nobody's in particular.
+
+    A contender is a relay, a call and options for wrk. The first round warms up. A slow relay gets longer turns.
+    """
+    found = [[] for _ in contenders]
+    for _ in range(rounds + 1):
+        for turns, (relay, call, options) in zip(found, contenders, strict=True):
+            turns.append(wrk(relay, *call, run.folder, run.seconds * (3 if relay.name in SLOW else 1), **options))
+            relay.wait_until_idle()
+    return [median(turns[1:]) for turns in found]
 
 
-def each_relay(run, upstream):
-    for name in run.relays:
-        with relays.RELAYS[name](run.fresh_folder(), upstream.url) as relay:
-            yield relay
+def rate(run, relay, call):
+    return rates(run, [(relay, call, {})], 3)[0]
+
+
+@contextlib.contextmanager
+def all_relays(run, upstream):
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(relays.RELAYS[name](run.fresh_folder(), upstream.url)) for name in run.relays]
 
 
 def throughput(run):
     """1 KB, 200 KB and 5 MB calls, start-up time and idle memory."""
-    with relays.instant_upstream(run.folder) as upstream:
-        for relay in each_relay(run, upstream):
+    with relays.instant_upstream(run.folder) as upstream, all_relays(run, upstream) as running:
+        for relay in running:
             run.record("Ready to serve, s", relay.name, relay.ready_seconds)
             run.record("Idle memory, MB", relay.name, relay.megabytes())
-            for label, kilobytes, connections in (("1 KB", 1, 64), ("200 KB", 200, 64), ("5 MB", 5000, 4)):
-                run.record(
-                    f"{label} calls/s",
-                    relay.name,
-                    rate(run, relay, sized(kilobytes), connections=connections),
-                    chart=True,
-                )
+        for label, kilobytes, connections, rounds in (("1 KB", 1, 64, 5), ("200 KB", 200, 64, 3), ("5 MB", 5000, 4, 3)):
+            contenders = [(relay, sized(kilobytes), {"connections": connections}) for relay in running]
+            for relay, found in zip(running, rates(run, contenders, rounds), strict=True):
+                run.record(f"{label} calls/s", relay.name, found, chart=True)
 
 
 def latency(run):
@@ -79,16 +84,14 @@ def latency(run):
 
 def streams(run):
     """Streams of 1,000 events, and 5,000 streams open at once."""
-    with relays.streaming_upstream(run.folder) as upstream:
-        for relay in each_relay(run, upstream):
-            slow = relay.name in SLOW
+    with relays.streaming_upstream(run.folder) as upstream, all_relays(run, upstream) as running:
+        for relay in running:
+            contender = (relay, request(stream=True, prompt="fast"), {"connections": 2 if relay.name in SLOW else 16})
             try:
-                found = rate(run, relay, request(stream=True, prompt="fast"), connections=2 if slow else 16)
-            except RuntimeError as error:
-                run.note(f"{relay.name} could not relay the streams: {str(error).splitlines()[0]}")
-                continue
-            run.record("Stream events/s", relay.name, 1000 * found, chart=True)
-            if not slow:
+                run.record("Stream events/s", relay.name, 1000 * rates(run, [contender], 3)[0], chart=True)
+            except RuntimeError:
+                run.note(f"{relay.name} answered the streams with errors.")
+            if relay.name not in SLOW:
                 megabytes, delays = uvloop.run(load.hold_streams(relay, *sized(1, stream=True), 5000, 4))
                 run.record("Memory with 5,000 open streams, MB", relay.name, megabytes)
                 run.record("Delay of an event among them, p99, ms", relay.name, load.percentile(delays, 0.99))
@@ -96,30 +99,28 @@ def streams(run):
 
 def variety(run):
     """Airlock on each API, with many keys, under refusals, and on PostgreSQL."""
-    with relays.instant_upstream(run.folder) as upstream:
+    with relays.instant_upstream(run.folder) as upstream, contextlib.ExitStack() as stack:
 
-        def measure(label, call=None, keys=0, prepare=lambda relay: None, settings=None, **options):
-            document = relays.everything_on(upstream.url, keys, **settings or {})
-            with relays.airlock(run.fresh_folder(), upstream.url, document) as relay:
-                prepare(relay)
-                run.record(f"{label}, calls/s", "Airlock", rate(run, relay, call or sized(1), **options))
+        def start(keys=0, **settings):
+            document = relays.everything_on(upstream.url, keys, **settings)
+            return stack.enter_context(relays.airlock(run.fresh_folder(), upstream.url, document))
 
-        with relays.nginx(run.fresh_folder(), upstream.url) as relay:
-            run.record("1 KB chat, calls/s", "nginx", rate(run, relay, sized(1)))
-        for api in (*APIS, "embeddings"):
-            measure(f"1 KB {api}", sized(1, api))
-        measure("200 KB chat, repeated as an agent's turns are", sized(200))
-        measure("200 KB chat, different each time", sized(200), each_call=NEW_BODY)
-        off = {"threat_backoff": {"enabled": False}, "circuit_breaker": {"clients": {"alice": {"disabled": True}}}}
-        measure("Breaker and threat rules off", settings=off)
-        for keys in (100, 1000, 10_000):
-            measure(f"{keys:,} keys, a new task on each call", keys=keys, each_call=MANY_KEYS.format(keys))
-        frozen = {"budgets": {"daily_team_max_usd": 0}}
-        measure("Distinct calls refused by a budget", settings=frozen, each_call=NEW_IDS, expect_ok=False)
-        measure("Distinct calls blocked by the breaker", prepare=_quarantine, each_call=NEW_IDS, expect_ok=False)
-        with contextlib.closing(Postgres(pinned(LOAD_CORE))) as database:
-            measure("1 KB chat on PostgreSQL", settings={"store": database.database()})
-
-
-def _quarantine(relay):
-    Caller(relay.url).act("/providers/openai/quarantine", cooldown_seconds=3600)
+        database = stack.enter_context(contextlib.closing(Postgres(pinned(LOAD_CORE))))
+        usual, blocked, small, refused = start(), start(), sized(1), {"each_call": NEW_IDS, "expect_ok": False}
+        Caller(blocked.url).act("/providers/openai/quarantine", cooldown_seconds=3600)
+        off = start(threat_backoff={"enabled": False}, circuit_breaker={"clients": {"alice": {"disabled": True}}})
+        contenders = {
+            "Breaker and threat rules off": (off, small, {}),
+            **{f"1 KB {api}": (usual, sized(1, api), {}) for api in (*APIS, "embeddings")},
+            "1 KB chat on PostgreSQL": (start(store=database.database()), small, {}),
+            "200 KB chat, repeated as an agent's turns are": (usual, sized(200), {}),
+            "200 KB chat, different each time": (usual, sized(200), {"each_call": NEW_BODY}),
+            **{
+                f"{n:,} keys, a new task on each call": (start(n), small, {"each_call": MANY_KEYS.format(n)})
+                for n in (100, 1000, 10_000)
+            },
+            "Distinct calls refused by a budget": (start(budgets={"daily_team_max_usd": 0}), small, refused),
+            "Distinct calls blocked by the breaker": (blocked, small, refused),
+        }
+        for label, found in zip(contenders, rates(run, list(contenders.values())), strict=True):
+            run.record(f"{label}, calls/s", "Airlock", found)

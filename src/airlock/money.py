@@ -28,9 +28,8 @@ def to_usd(nanos: int) -> float:
 
 
 def decimal_usd(nanos: int) -> bytes:
-    """Every digit and no exponent, for headers and CSV."""
-    text = (b"%d.%09d" % divmod(abs(nanos), NANOS_PER_USD)).rstrip(b"0").rstrip(b".")
-    return b"-" + text if nanos < 0 else text
+    """An amount of 0 or more, with every digit and no exponent."""
+    return (b"%d.%09d" % divmod(nanos, NANOS_PER_USD)).rstrip(b"0").removesuffix(b".")
 
 
 def show_usd(usd: float) -> str:

@@ -15,7 +15,7 @@ import msgspec
 import yaml
 from msgspec import inspect as shapes
 
-from airlock.config.schema import FOREIGN_SECTIONS, Config, SharedSection
+from airlock.config.schema import FOREIGN_SECTIONS, Config
 from airlock.errors import ConfigError
 from airlock.pricing.catalogue import KEYS, OVERRIDE
 from airlock.text import nearest, plain
@@ -29,6 +29,11 @@ _PROTECTION = re.compile(
     r"budget|guardrail|(?<!pool_)limit|(^|_)([io]?tpm|rpm|rpd|tpd)($|_)|max_\w*(parallel|request|spend|usd|iterations)"
     r"|^max_(completion_)?tokens$|allowed_(ips|routes)|custom_auth|per_(second|minute|hour|day)$|_usd$|(^|_)(cap|quota)($|_)"
     r"|^(clients|master_key)$"
+)
+_PASTED = (
+    (b"\t", "indent with spaces, not tabs"),
+    ("\u00a0".encode(), "a no-break space is here or on the line above; type an ordinary space instead"),
+    (b"```", "remove the Markdown fence (```)"),
 )
 _PRICE_KEYS = [key for key, _ in KEYS.values()]
 _HARMLESS = re.compile(r"^supports_|_batches$")
@@ -51,7 +56,9 @@ class Reader:
             root = yaml.compose(source, yaml.CSafeLoader)
         except yaml.MarkedYAMLError as error:  # its own text would quote the line, which may hold a key
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise ConfigError(f"{self._name}:{line}: not valid YAML: {error.context or ''} {error.problem}") from None
+            nearby = b"".join(source.splitlines()[max(0, line - 2) : line])
+            cause = next((said for found, said in _PASTED if found in nearby), f"{error.context or ''} {error.problem}")
+            raise ConfigError(f"{self._name}:{line}: not valid YAML: {cause.strip()}") from None
         except yaml.YAMLError as error:
             raise ConfigError(f"{self._name} is not UTF-8 text: {str(error).splitlines()[0]}") from None
         if root is None:
@@ -129,7 +136,7 @@ class Reader:
 
     def _section(self, node: yaml.Node, shape: shapes.StructType, path: str) -> Any:
         fields = {field.name: field for field in shape.fields if field.name != "prices"}
-        shared = issubclass(shape.cls, SharedSection)
+        shared = not shape.forbid_unknown_fields
         priced = getattr(shape.cls, "takes_prices", False)
         values: dict[str, Any] = {"prices": {}} if priced else {}
         for name, (key, value) in self._pairs(node, path).items():

@@ -3,7 +3,7 @@
 from datetime import tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from airlock.config.schema import ModelParams, RateLimited
+from airlock.config.schema import Rates
 from airlock.errors import ConfigError
 from airlock.money import to_nanos
 from airlock.rules.periods import SECOND
@@ -29,7 +29,7 @@ def zone(name: str, setting: str) -> tzinfo:
         raise ConfigError(f"{setting}: {name!r} is not a time zone.{nearest(name, available_timezones())}") from None
 
 
-def gate(scope: str, name: str, limits: RateLimited | ModelParams) -> Gate:
+def gate(scope: str, name: str, limits: Rates) -> Gate:
     return Gate(
         scope,
         name,
@@ -44,5 +44,5 @@ def gate(scope: str, name: str, limits: RateLimited | ModelParams) -> Gate:
     )
 
 
-def gates(scope: str, name: str, limits: RateLimited) -> tuple[Gate, ...]:
+def gates(scope: str, name: str, limits: Rates) -> tuple[Gate, ...]:
     return (gate(scope, name, limits),) if any(getattr(limits, rate) for rate in RATE_NAMES) else ()

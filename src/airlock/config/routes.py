@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from urllib.parse import quote, urlsplit
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from airlock.config import limits
 from airlock.config.schema import Config, ModelEntry, ModelInfo, ModelParams
@@ -53,11 +53,8 @@ class Listing:
     def __init__(self, entry: ModelEntry, where: str, environment: Mapping[str, str]) -> None:
         self.name, self.params = entry.model_name, entry.litellm_params
         params, info = self.params, entry.model_info
-        given = {
-            name: value
-            for name in ModelInfo.__struct_fields__
-            if (value := getattr(info, name) or getattr(params, name))
-        }
+        stated = {name: value for one in (params, info) for name, value in asdict(one).items() if value is not None}
+        given = {name: stated[name] for name in ModelInfo.__struct_fields__ if name in stated}
         self.info = replace(ModelInfo(**given), prices=params.prices | info.prices)
         row, self.model = _provider_of(params.model, f"{where}.litellm_params")
         if "*" in self.model and self.name.count("*") != 1:
@@ -154,7 +151,7 @@ class Routes:
         seen: dict[tuple[str, str], list[tuple[object, set[str]]]] = {}
         for one in self.listings:
             variants = seen.setdefault((one.provider, one.model), [])
-            facts = (one.key, one.path, limits.gate("", "", one.params))
+            facts = (one.key, one.path, limits.gate("", "", one.info))
             index = next((n for n, (f, names) in enumerate(variants) if f == facts and one.name not in names), None)
             if index is None:
                 index = len(variants)
@@ -184,9 +181,9 @@ class Routes:
         return calendars
 
     def _gate(self, listing: Listing, model: str) -> Gate:
-        params, rates = listing.params, self._settings.rate_limits
+        params, rates = listing.info, self._settings.rate_limits
         if listing.pool:  # the tightest of what its members say
-            members = [one.params for one in self.listings if one.pool == listing.pool]
+            members = [one.info for one in self.listings if one.pool == listing.pool]
             names = (*limits.RATE_NAMES, "burst", "spread_tokens")
             params = replace(
                 params, **{n: min(filter(None, (getattr(m, n) for m in members)), default=None) for n in names}

@@ -28,7 +28,7 @@ class SharedSection(Struct, frozen=True, kw_only=True):
     takes_prices: ClassVar[bool] = False
 
 
-class RateLimited(Section, frozen=True):
+class Rates(SharedSection, frozen=True):
     rpm: PerMinute | None = None
     tpm: Positive | None = None
     itpm: Positive | None = None
@@ -38,7 +38,11 @@ class RateLimited(Section, frozen=True):
     spread_tokens: bool | None = None
 
 
-class ModelInfo(SharedSection, frozen=True):
+class RateLimited(Rates, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class ModelInfo(Rates, frozen=True):
     takes_prices: ClassVar[bool] = True
 
     prices: dict[str, Decimal] = {}  # gathered from keys such as input_cost_per_token
@@ -57,13 +61,6 @@ class ModelParams(ModelInfo, kw_only=True, frozen=True):
     api_version: Secret | None = None
     organization: Secret | None = None
     extra_headers: dict[str, Annotated[str, Meta(pattern=r"^[ -~]*\Z")]] = {}
-    rpm: PerMinute | None = None
-    tpm: Positive | None = None
-    itpm: Positive | None = None
-    otpm: Positive | None = None
-    max_parallel_requests: Positive | None = None
-    burst: Positive | None = None
-    spread_tokens: bool | None = None
 
 
 class ModelEntry(SharedSection, frozen=True):

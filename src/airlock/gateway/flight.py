@@ -72,14 +72,13 @@ class Flight:
             exchange.shed_body()
             heard = limits_heard(deployment.row.dialect, reply.headers, time.time_ns())
             self.heard = heard if heard or self.grant.ramping else None
+            events = b"event-stream" in reply.headers.get(b"content-type", b"")
             if reply.status >= 300:
                 await self._relay_error(reply)
-            elif (
-                b"event-stream" in reply.headers.get(b"content-type", b"") and b"content-encoding" not in reply.headers
-            ):
+            elif events and b"content-encoding" not in reply.headers:
                 await self._relay_events(reply, self.reading, hide_usage)
             else:
-                await self._relay_whole(reply, self.reading, hide_usage)
+                await self._relay_whole(reply, self.reading, events, hide_usage)
         except Unreachable as error:
             self._settle(Outcome(Verdict.FAILED, reason="no connection"))
             self._fail("upstream_unreachable", f"could not be reached: {error}. The call cost nothing")
@@ -105,7 +104,7 @@ class Flight:
             return b"%b%b%b" % (path, b"&" if b"?" in path else b"?", query)
         return path
 
-    async def _relay_whole(self, reply: Reply, reading: Reading, hide_usage: bool) -> None:
+    async def _relay_whole(self, reply: Reply, reading: Reading, events: bool, hide_usage: bool) -> None:
         exchange, api = self.exchange, self.request.api
         body = reply.take() if reply.complete else await reply.read()
         if not reply.complete:
@@ -117,7 +116,7 @@ class Flight:
         if b"content-encoding" in reply.headers:
             body = self._decoded(reply, body)
         try:
-            if b"event-stream" in reply.headers.get(b"content-type", b""):
+            if events:
                 scanner = EventScanner(api, reading, hide_usage)
                 body = scanner.feed(body) + scanner.finish()
             else:

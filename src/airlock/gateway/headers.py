@@ -66,10 +66,10 @@ def own(grant: Grant, cost: int | None) -> bytes:
             lines += b"x-airlock-budget-state: near_limit\r\n"
     if grant.cap is not None:
         lines += b"x-airlock-output-cap: %d\r\n" % grant.cap
-    for template, room in ((_REQUESTS, grant.requests), (_TOKENS, grant.tokens)):
-        if room:
-            limit, left, refill = room
-            lines += template % (limit, left if left > 0 else 0, -(-refill // MILLISECOND))
+    if grant.requests:
+        lines += _REQUESTS % grant.requests
+    if grant.tokens:
+        lines += _TOKENS % grant.tokens
     return lines
 
 

@@ -63,6 +63,7 @@ def is_foreign(headers: Headers) -> bool:
 class Identities:
     def __init__(self, callers: Callers, keyring: Keyring) -> None:
         self.callers, self.keyring = callers, keyring
+        self._by_header: dict[bytes | None, Client] = {}  # configured clients, which last as long as this object
         self._made: dict[tuple[str, str | None], Client] = {}
 
     @property
@@ -71,11 +72,16 @@ class Identities:
         return not (self.callers.by_digest or self.keyring.keys)
 
     def identify(self, exchange: Exchange) -> Client | Refusal:
-        key, callers, headers = presented_key(exchange), self.callers, exchange.headers
+        headers = exchange.headers
+        if client := self._by_header.get(headers.get(b"authorization")):
+            return client
+        key, callers = presented_key(exchange), self.callers
         key_digest = digest(key)
         if client := callers.by_digest.get(key_digest):
             if client is callers.master and (b"x-airlock-client" in headers or b"x-airlock-team" in headers):
                 return self.acting_as(_id(headers, b"x-airlock-client") or client.id, _id(headers, b"x-airlock-team"))
+            if client is not callers.master and headers.get(b"authorization") == b"Bearer " + key:
+                self._by_header[b"Bearer " + key] = client
             return client
         if stored := self.keyring.keys.get(key_digest):
             return self.keyring.client(key_digest, callers) if is_valid(stored) else BAD_KEY

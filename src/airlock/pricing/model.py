@@ -9,7 +9,7 @@ from math import ceil
 from airlock.money import MAX_CHARGE
 from airlock.pricing import catalogue
 from airlock.pricing.demand import Demand, Usage
-from airlock.pricing.rates import STANDARD, Price
+from airlock.pricing.rates import STANDARD, Rates
 
 OVERHEAD_TOKENS = 1000  # chat templates, and the provider's own system and tool prompts
 HOSTED_TOOL_TOKENS = 200_000
@@ -117,14 +117,15 @@ class Model:
         if self.price is None:
             return 0
 
-        total = 0
+        total, rates = 0, self.price.rates(usage.input, tier, at)
         for part in usage.parts or (usage,):
             named = part.model and (demand.alternatives or demand.helpers or usage.parts) and part.model != self.name
             price = self.relative(part.model).price if part.model and named else None
-            total += _token_cost(price or self.price, part, tier, at)
+            total += _token_cost(
+                rates if part is usage and not price else (price or self.price).rates(part.input, tier, at), part
+            )
         if geo not in _NO_SURCHARGE:
             total = -(-total * GEO_PERCENT // 100)
-        rates = self.price.rates(0, STANDARD, at)
         total += (
             rates.request
             + (usage.searches or demand.always_searches) * rates.search
@@ -133,9 +134,8 @@ class Model:
         return min(-(-total // MILLION), MAX_CHARGE)
 
 
-def _token_cost(price: Price, usage: Usage, tier: str, at: int) -> int:
+def _token_cost(rates: Rates, usage: Usage) -> int:
     """Providers' details can add up to more than their totals, so each takes only what is left."""
-    rates = price.rates(usage.input, tier, at)
     fresh, text, total = usage.input, usage.output, 0
     if usage.cache_read or usage.cache_write or usage.audio_input:
         long_lived = min(usage.cache_write_1h, usage.cache_write)

@@ -1,7 +1,9 @@
 """Prices as integers: nano-dollars per million tokens, or per million searches or requests."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from airlock.rules.periods import HOUR
 
@@ -9,7 +11,7 @@ STANDARD = ""
 SLOT = HOUR // 2  # no price changes within one
 
 
-class Rates(NamedTuple):
+class Rates(Struct, frozen=True, gc=False):
     input: int
     output: int
     cache_read: int
@@ -23,7 +25,7 @@ class Rates(NamedTuple):
     request: int
 
 
-TOKEN_RATES = Rates._fields[:8]
+TOKEN_RATES = Rates.__struct_fields__[:8]
 
 # Past each number of input tokens, every token of the call is at that step's rates. Highest step first.
 Tariff = tuple[tuple[int, Rates], ...]
@@ -55,7 +57,9 @@ class Price:
         if key not in self._known:
             tariffs = [self._tariff(when, tier) for when in (at, at + SLOT, at + 2 * SLOT) for tier in tiers]
             starts = sorted({start for tariff in tariffs for start, _ in tariff}, reverse=True)
-            reached = {s: [rates for tariff in tariffs for start, rates in tariff if start <= s] for s in starts}
+            reached = {
+                s: [astuple(rates) for tariff in tariffs for start, rates in tariff if start <= s] for s in starts
+            }
             self._keep(key, tuple((s, Rates(*map(max, zip(*reached[s], strict=True)))) for s in starts))
         return step(self._known[key], input_tokens)
 

@@ -55,8 +55,8 @@ class Grant(Struct, gc=False):
     cap: int | None  # the output cap to send, when Airlock sets or lowers it
     money: tuple[int, int] | None  # what the tightest budget has free after this hold, and before one is near its limit
     offer: int = 0
-    requests: tuple[float, int, int] | None = None  # the tightest limit, what is left of it, and the time to refill
-    tokens: tuple[float, int, int] | None = None
+    requests: tuple[int, int, int] | None = None  # the tightest limit, what is left of it, and milliseconds to refill
+    tokens: tuple[int, int, int] | None = None
     mark: tuple[int, int, int] | None = None  # the model's running totals, to read its headers against
     ramping: bool = False
     queued: int = 0

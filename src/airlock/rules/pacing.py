@@ -186,12 +186,13 @@ class Limits:
         _count(pace, tokens_in, tokens_out, now)
         if interval and (grant.requests is None or self.rpm < grant.requests[0]):
             owed = pace.next_at - now if pace.next_at > now else 0
-            grant.requests = (self.rpm, int(self.rpm) + -owed // interval, owed)
+            left = int(self.rpm) + -owed // interval
+            grant.requests = (int(self.rpm), left if left > 0 else 0, -(-owed // MILLISECOND))
         if self.tokens:
             _, limit, counts_in, counts_out = self.tokens[0]
             left = limit - pace.input * counts_in - pace.output * counts_out
             if grant.tokens is None or left < grant.tokens[1]:
-                grant.tokens = (limit, left, pace.window[-1][0] + WINDOW - now)
+                grant.tokens = (limit, left if left > 0 else 0, (pace.window[-1][0] + WINDOW - now) // MILLISECOND + 1)
             if self.gate.spread_tokens:
                 self._spread(tokens_in * counts_in + tokens_out * counts_out, limit, now)
         if self.gate.learns:
