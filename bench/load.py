@@ -38,8 +38,11 @@ async def latencies(target, path, body, rate, seconds):
     """Milliseconds from when each call was due, so that a relay that falls behind is not excused."""
     sender, found, tasks, began = Sender(target), [], [], time.perf_counter()
 
+    connections = asyncio.Semaphore(256)
+
     async def timed(due):
-        assert await sender.call(path, body) == 200
+        async with connections:
+            assert await sender.call(path, body) == 200
         found.append((time.perf_counter() - due) * 1000)
 
     for n in range(rate * seconds):

@@ -92,7 +92,7 @@ def test_a_paused_node_corrects_its_estimate_when_it_wakes(fleet, provider):
         eventually(lambda: provider.running)
         paused.process.send_signal(signal.SIGSTOP)
         try:
-            assert other.settled(45) > 0.14  # nothing lapses in the database's first 30 s
+            assert other.settled(45) > 0.14
         finally:
             paused.process.send_signal(signal.SIGCONT)
     eventually(lambda: other.settled() == 0.1)

@@ -39,7 +39,10 @@ def test_with_no_keys_any_key_is_an_identity_and_a_short_one_is_hashed(open_gate
     open_gateway.call(who="secret")
     [row, *_] = open_gateway.http.get("/airlock/budget", headers={"x-api-key": "secret"}).json()["budgets"]
     assert row["spent_usd"] == 0.1 and "secret" not in row["id"]
-    assert open_gateway.admin("/budgets").status_code == 401  # loopback is no credential
+    assert [
+        open_gateway.http.get("/airlock/admin/budgets").status_code,
+        open_gateway.admin("/budgets").status_code,
+    ] == [401, 403]
 
 
 @pytest.mark.parametrize(
@@ -67,6 +70,16 @@ def test_a_made_key_has_its_limits_until_it_is_revoked(serve, tmp_path):
     assert gateway.admin("/keys/temp", "DELETE").status_code == 200
     assert gateway.call(who=made["key"]).status_code == 401
     assert [key["state"] for key in gateway.admin("/keys").json()["keys"]] == ["revoked"]
+
+
+def test_ever_new_keys_leave_bounded_state_and_health_answers(open_gateway, monkeypatch):
+    monkeypatch.setattr("airlock.gateway.identity.REMEMBERED", 50)
+    monkeypatch.setattr("airlock.engine.batches.CACHED_RECORDS", 50)
+    for n in range(300):
+        assert open_gateway.call(who=f"key-{n}", prompt="hi").status_code == 200
+    gateway = open_gateway.gateway
+    assert len(gateway.identities._made) <= 50 and len(gateway.engine.batches.book.records) < 70
+    assert (len(gateway.http.replies), open_gateway.http.get("/health").status_code) == (1, 200)
 
 
 def test_a_key_expires(serve):

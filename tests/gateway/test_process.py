@@ -148,7 +148,10 @@ def test_losing_the_config_does_not_lose_the_caps(spawn, provider, tmp_path):
     assert "$1.00 for the system" in spawn().log()
     path.unlink()
     assert "--no-limits" in cli(tmp_path, "start", "--port", 0).stderr
-    assert spawn("--no-limits").call(model="simulated", who="any").headers["x-airlock-cost-usd"] == "0.0125"
+    assert (
+        spawn("--no-limits").call(model="simulated", who="any", simulate={"status": 429}).headers["x-airlock-cost-usd"]
+        == "0.0125"
+    )
 
 
 def test_with_its_store_locked_a_gateway_fails_closed_and_streams_flow(serve, provider):

@@ -109,18 +109,25 @@ def _in_foreground() -> bool:
 
 
 def _supervise(command: list[str], environment: dict[str, str]) -> int:
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def pass_on(number: int, frame: object) -> None:
+        if child is None:
+            early.append(number)
+        elif not (number in _FROM_TERMINAL and _in_foreground()):  # the terminal has already sent it to both of us
+            child.send_signal(number)
+
+    for number in _PASSED_ON:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which the program should inherit
+            signal.signal(number, pass_on)
     try:
         child = subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
         print(plain(f"airlock: cannot run {command[0]}: {error.strerror}"), file=sys.stderr)
         raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None
-
-    def pass_on(number: int, frame: object) -> None:
-        if not (number in _FROM_TERMINAL and _in_foreground()):  # the terminal has already sent it to both of us
-            child.send_signal(number)
-
-    for number in _PASSED_ON:
-        signal.signal(number, pass_on)
+    for missed in early:
+        child.send_signal(missed)
     status = child.wait()
     return 128 - status if status < 0 else status
 

@@ -70,6 +70,7 @@ class Gateway:
         """Calls in flight keep the settings that they were admitted under."""
         if self._simulator is None and any(one.origin.host == SIMULATED for one in setup.routes.listings):
             self._simulator = await SimulatedProvider().start()
+            self._simulator.steerable = False  # it runs on this loop, which a client must not be able to tie up
         settings, batches = setup.settings, self.engine.batches
         self.setup, self.identities = setup, Identities(setup.callers, self.keyring)
         self.http.connect_timeout = settings.timeouts.connect_seconds

@@ -66,9 +66,7 @@ class App:
             return Context(gateway, "admin_token", exchange.peer)
         if callers.master and callers.by_digest.get(digest(key)) is callers.master:
             return Context(gateway, "master_key", exchange.peer)
-        who: object = _NO_CREDENTIAL
-        if key and not gateway.identities.open:
-            who = await gateway.authenticate(exchange)
+        who = await gateway.authenticate(exchange) if key else _NO_CREDENTIAL
         refusal = who if isinstance(who, Refusal) else _CLIENT_KEY
         refusals.send(exchange, _NO_CREDENTIAL if refusal is identity.BAD_KEY else refusal)
         return None

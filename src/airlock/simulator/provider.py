@@ -71,6 +71,7 @@ class SimulatedProvider:
         self.prices = {name: Fraction(usd) for name, usd in (PRICES | (prices or {})).items()}
         self.limits: dict[str, Limit] = {}  # by "requests" or "tokens"
         self.sends_limits = False
+        self.steerable = True  # by X-Simulate
         self.received: deque[Received] = deque(maxlen=remember)
         self.bill = Fraction(0)
         self.calls = self.billed_calls = self.throttled = self.running = self.most_running = 0
@@ -102,7 +103,7 @@ class SimulatedProvider:
             Received(time.monotonic(), f"{path}?{exchange.query.decode()}".rstrip("?"), headers, exchange.body)
         )
         behaviour = self.script.popleft() if self.script else self.behaviour
-        if "x-simulate" in headers:
+        if self.steerable and "x-simulate" in headers:
             behaviour = msgspec.convert(
                 msgspec.to_builtins(behaviour) | msgspec.json.decode(headers["x-simulate"]), Behaviour
             )
