@@ -26,6 +26,7 @@ from airlock.store.base import Store
 T = TypeVar("T")
 
 BATCH_SIZE = 512
+GATHER_SIZE, GATHER_TURNS = 128, 24
 POLL = 15 * MILLISECOND  # how often a process with waiters looks for what others have freed
 RETRY = 100 * MILLISECOND
 STALL = 1700 * MILLISECOND
@@ -39,7 +40,7 @@ class Engine:
         self._numbers = count(1)
         self._inbox: deque[Operation] = deque()
         self._bell: SimpleQueue[None] = SimpleQueue()
-        self._ringing: set[asyncio.AbstractEventLoop] = set()
+        self._gathering: set[asyncio.AbstractEventLoop] = set()
         self._mutex = threading.Lock()  # held while the store's connection is in use
         self._running: tuple[int, list[Operation]] | None = None
         self._close_by: int | None = None
@@ -53,17 +54,24 @@ class Engine:
         return f"{self.batches.node}-{next(self._numbers):08x}"
 
     def post(self, operation: Operation, loop: asyncio.AbstractEventLoop | None = None) -> None:
-        """Queue an operation. From a loop, the batch starts once the loop's ready work has had its say."""
+        """Queue an operation. From a loop, the batch starts once the loop has no more to add."""
         self._inbox.append(operation)
         if loop is None:
             self._ring()
-        elif loop not in self._ringing:
-            self._ringing.add(loop)
-            loop.call_soon(self._ring, loop)
+        elif loop not in self._gathering:
+            self._gathering.add(loop)
+            loop.call_soon(self._gather, loop, [0, 0])
 
-    def _ring(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
-        if loop:
-            self._ringing.discard(loop)
+    def _gather(self, loop: asyncio.AbstractEventLoop, sizes: list[int]) -> None:
+        """A request takes two turns of the loop to get here, so two that add nothing mean that none is on its way."""
+        sizes.append(len(self._inbox))
+        if sizes[-1] <= sizes[-3] or sizes[-1] >= GATHER_SIZE or len(sizes) >= GATHER_TURNS:
+            self._gathering.discard(loop)
+            self._ring()
+        else:
+            loop.call_soon(self._gather, loop, sizes)
+
+    def _ring(self) -> None:
         self._bell.put(None)
         if self._closed.is_set():
             self._deliver(give_up(list(self._inbox)))
@@ -162,7 +170,7 @@ class Engine:
 
     def _sleep(self) -> None:
         batches = self.batches
-        if self._inbox or (batches.unfinished and batches.failures < 2):
+        if (self._inbox and (self._close_by or not self._gathering)) or (batches.unfinished and batches.failures < 2):
             timeout = 0
         elif batches.failures:
             timeout = RETRY
@@ -213,6 +221,9 @@ class Engine:
     def _watch(self) -> None:
         """A disk can hang for longer than any timeout, and callers must still hear within 2 s."""
         while not self._closed.wait(RETRY / SECOND):
+            if self._gathering:  # a loop may have stopped, or be blocked, before it could ring
+                self._gathering -= {loop for loop in self._gathering.copy() if not loop.is_running()}
+                self._bell.put(None)
             if (running := self._running) and time.monotonic_ns() - running[0] > STALL:
                 self._deliver(give_up([*running[1], *self._inbox.copy()]))
 

@@ -95,7 +95,7 @@ def hear(grant: Grant, heard: Heard, book: Book, now: int) -> None:
         key = grant.hold.paces[-1]
         learning.learn(book.records[key], heard, grant.mark, now)
         book.changed.add(key)
-        book.freed.add(key)
+        book.freed.append(key)
 
 
 class Job(Operation):

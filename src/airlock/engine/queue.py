@@ -139,7 +139,7 @@ class Queue:
     def wake(self, keys: Iterable[str] | None = None) -> None:
         """These limits, or with None any limit, may have been freed."""
         if self._lines:
-            for key in list(self._lines) if keys is None else keys:
+            for key in set(self._lines if keys is None else keys):
                 if (line := self._lines.get(key)) and line.kept_for is None:
                     self._schedule(line, 0)
                 for line in self._watchers.get(key, ()):

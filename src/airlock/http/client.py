@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 import httptools
 
 from airlock.http.exchange import Headers
+from airlock.http.outbox import Outbox
 
 READ_AHEAD = 256 * 2**10
 MAX_HEAD = 256 * 2**10
@@ -140,7 +141,7 @@ class Reply(asyncio.Protocol):
         self.status, self.headers, self.complete, self._unread = 0, {}, False, 0
         head = b"%b%bcontent-length: %d\r\n\r\n" % (request_line, headers, sum(map(len, body)))
         waiter = self._more()
-        self.transport.writelines((head, *body))
+        self._pool.client.outbox.send(self.transport, (head, *body))
         await waiter
         if not self.status:
             raise self._failure or Broken("no answer")
@@ -235,6 +236,7 @@ class Client:
         self.replies: set[Reply] = set()
         self.now = time.monotonic()  # as of the last sweep
         self._environment = environment
+        self.outbox = Outbox(self.loop)
         self._pools: dict[Origin, Pool] = {}
         self._sweeper = self.loop.call_soon(self._sweep)
 

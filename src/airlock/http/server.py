@@ -14,6 +14,7 @@ import httptools
 import msgspec
 
 from airlock.http.exchange import JSON, Exchange, Handler, Headers, error_body
+from airlock.http.outbox import Outbox
 
 MAX_HEAD = 64 * 2**10
 MAX_BODY = 64 * 2**20
@@ -48,11 +49,12 @@ class _Exchange(Exchange):
 
     def respond(self, status: int, headers: bytes, body: bytes) -> None:
         if not self.gone:
-            sent = b"" if self.method == b"HEAD" else body
-            self.connection.transport.write(
-                b"%bcontent-length: %d\r\n\r\n%b" % (self._head(status, headers), len(body), sent)
+            connection, head = (
+                self.connection,
+                b"%bcontent-length: %d\r\n\r\n" % (self._head(status, headers), len(body)),
             )
-            self.connection.finished(self)
+            pieces = (head,) if self.method == b"HEAD" else (head, body)
+            connection.server.outbox.send(connection.transport, pieces, connection.finished)
 
     def start(self, status: int, headers: bytes) -> None:
         self.keep_alive &= self.chunked
@@ -68,7 +70,7 @@ class _Exchange(Exchange):
     def end(self) -> None:
         if not self.gone:
             self.connection.transport.write(b"0\r\n\r\n" if self.chunked else b"")
-            self.connection.finished(self)
+            self.connection.finished()
 
     def abort(self) -> None:
         self.connection.transport.close()
@@ -198,8 +200,8 @@ class _Connection(asyncio.Protocol):
         if self.transport.can_write_eof():
             self.transport.write_eof()
 
-    def finished(self, exchange: _Exchange) -> None:
-        self.exchanges.popleft()
+    def finished(self) -> None:
+        exchange = self.exchanges.popleft()
         self.active_at = self.server.now
         if not exchange.keep_alive:
             self.transport.close()
@@ -217,6 +219,7 @@ class Server:
         self.connections: set[_Connection] = set()
         self.tasks: dict[Exchange, asyncio.Task[None]] = {}
         self.closing = False
+        self.outbox = Outbox(self.loop)
         self.receiving = 0
         self.now = time.monotonic()  # as of the last sweep
         self._handler = handler
@@ -275,6 +278,7 @@ class Server:
         for task in self.tasks.values():
             task.cancel()
         await asyncio.gather(*self.tasks.values(), return_exceptions=True)
+        self.outbox.flush()
         for connection in list(self.connections):
             connection.transport.close()
         while self.connections and time.monotonic() < deadline:  # answers that are still being written

@@ -48,7 +48,7 @@ class Book:
         self.limits: dict[object, Any] = {}
         self.changed: set[str] = set()
         self.entries: list[Entry] = []
-        self.freed: set[str] = set()  # keys whose waiters should look again
+        self.freed: list[str] = []  # keys whose waiters should look again
         self.notices: list[dict[str, Any]] = []  # events for the operator
 
     def fetch(self, keys: Sequence[str]) -> None:
@@ -81,4 +81,4 @@ class Book:
         return [(key, self.records[key]) for key in sorted(mine) if self.records[key] is not None][:limit]
 
     def turn_page(self) -> None:
-        self.changed, self.entries, self.freed, self.notices = set(), [], set(), []
+        self.changed, self.entries, self.freed, self.notices = set(), [], [], []

@@ -235,10 +235,10 @@ def top_up(book: Book, key: str, nanos: int) -> None:
     account.topped_up += nanos
     account.alerted = 0.0
     book.changed.add(key)
-    book.freed.add(key)
+    book.freed.append(key)
 
 
 def stop(book: Book, key: str) -> None:
     book.records[key].stopped = True
     book.changed.add(key)
-    book.freed.add(key)
+    book.freed.append(key)

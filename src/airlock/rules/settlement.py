@@ -28,7 +28,7 @@ def settle(book: Book, call: str, outcome: Outcome, rule: BreakerRule, alert_at:
     for key in hold.paces:
         pacing.finish(records[key], hold, outcome, now)
     book.changed.update(hold.paces)
-    book.freed.update(hold.accounts, hold.paces)
+    book.freed += hold.accounts + hold.paces
 
     nanos = outcome.nanos if outcome.known else max(outcome.nanos, hold.nanos)
     overrun = nanos - hold.nanos if nanos > hold.nanos else 0
@@ -47,7 +47,7 @@ def record(call: str, client: Client, run: Run, model: str, nanos: int, book: Bo
         call, now, client.calendar.at(now).day, client.team, client.id, run.pipeline, run.task, "", model, 0, accounts
     )
     charge(book, hold, "charge", nanos, 0, 0, NEVER_SENT, ())
-    book.freed.update(accounts)
+    book.freed += accounts
 
 
 def correct(book: Book, call: str, outcome: Outcome) -> int | None:
@@ -59,7 +59,7 @@ def correct(book: Book, call: str, outcome: Outcome) -> int | None:
     overrun = max(0, outcome.nanos - hold.nanos) - max(0, estimate.nanos - hold.nanos)
     charge(book, hold, "correction", outcome.nanos - estimate.nanos, -estimate.nanos, overrun, outcome, ())
     book.put("estimate\t" + call, None)
-    book.freed.update(hold.accounts)
+    book.freed += hold.accounts
     return estimate.nanos
 
 

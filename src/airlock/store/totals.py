@@ -16,21 +16,21 @@ _FROM_LEDGER = {
 }
 _LEDGER_SUMS = ", ".join(f"CAST(SUM({_FROM_LEDGER.get(name, name)}) AS BIGINT) AS {name}" for name in MEASURES)
 _SUMS = ", ".join(f"CAST(SUM({name}) AS BIGINT) AS {name}" for name in MEASURES)
-_ROLL = (
-    "INSERT INTO totals SELECT {by_pipeline}, day, {names}, "
-    f"{_LEDGER_SUMS}, MIN(seq), MAX(seq) FROM ledger WHERE seq > $1 AND seq <= $2 {{rest}} "
-    f"ON CONFLICT (by_pipeline, day, {', '.join(DIMENSIONS)}) DO UPDATE SET last_seq = excluded.last_seq, "
-    + ", ".join(f"{name} = totals.{name} + excluded.{name}" for name in MEASURES)
-)
+_NAMES = ", ".join(DIMENSIONS)
 # Pipelines can be as many as calls, so they have rows of their own and slow no other report.
-_ROLLS = (
-    _ROLL.format(
-        by_pipeline=0, names="team, client, provider, model, ''", rest="GROUP BY day, team, client, provider, model"
-    ),
-    _ROLL.format(
-        by_pipeline=1, names="team, '', '', '', pipeline", rest="AND pipeline <> '' GROUP BY day, team, pipeline"
-    ),
-)
+_ROLL = f"""
+    WITH sums AS MATERIALIZED (
+        SELECT day, {_NAMES}, {_LEDGER_SUMS}, MIN(seq) AS first_seq, MAX(seq) AS last_seq
+        FROM ledger WHERE seq > $1 AND seq <= $2 GROUP BY pipeline, client, team, model, provider, day
+    )
+    INSERT INTO totals
+    SELECT 0, day, team, client, provider, model, '', {_SUMS}, MIN(first_seq), MAX(last_seq)
+    FROM sums GROUP BY day, team, client, provider, model
+    UNION ALL
+    SELECT 1, day, team, '', '', '', pipeline, {_SUMS}, MIN(first_seq), MAX(last_seq)
+    FROM sums WHERE pipeline <> '' GROUP BY day, team, pipeline
+    ON CONFLICT (by_pipeline, day, {_NAMES}) DO UPDATE SET last_seq = excluded.last_seq,
+    {", ".join(f"{name} = totals.{name} + excluded.{name}" for name in MEASURES)}"""
 
 
 def roll_up(store: Store, most: int = ROLL_AT_ONCE) -> int:
@@ -39,8 +39,7 @@ def roll_up(store: Store, most: int = ROLL_AT_ONCE) -> int:
     upto: int = min(last or 0, rolled + most)
     if upto <= rolled:
         return 0
-    for sql in _ROLLS:
-        store.query(sql, rolled, upto)
+    store.query(_ROLL, rolled, upto)
     store.query("UPDATE meta SET rolled = $1", upto)
     return int(upto - rolled)
 

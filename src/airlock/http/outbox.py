@@ -1,0 +1,28 @@
+"""Writes that go out together once the loop's ready work is done.
+
+A write is a system call that wakes its reader. Made between two calls' Python, it slows that Python by a tenth.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+Pieces = Sequence[bytes | memoryview]
+
+
+class Outbox:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._pending: list[tuple[asyncio.Transport, Pieces, Callable[[], None] | None]] = []
+
+    def send(self, transport: asyncio.Transport, pieces: Pieces, then: Callable[[], None] | None = None) -> None:
+        if not self._pending:
+            self._loop.call_soon(self.flush)
+        self._pending.append((transport, pieces, then))
+
+    def flush(self) -> None:
+        pending, self._pending = self._pending, []
+        for transport, pieces, then in pending:
+            if not transport.is_closing():
+                transport.writelines(pieces)
+                if then:
+                    then()
