@@ -109,7 +109,9 @@ def ledger(run):
 
 
 async def _while_reporting(relay, pause):
-    caller, traffic = harness.Caller(relay.url), asyncio.create_task(load.latencies(relay, *speed.sized(1), 1000, 5))
+    caller = harness.Caller(relay.url)
+    caller.admin("/spend")  # its first use imports, which would delay the load and not the gateway
+    traffic = asyncio.create_task(load.latencies(relay, *speed.sized(1), 1000, 5))
     while pause and not traffic.done():
         (await asyncio.to_thread(caller.admin, "/spend")).raise_for_status()
         await asyncio.sleep(pause)

@@ -196,6 +196,7 @@ def test_tls_in_both_directions(secure, serve, tmp_path):
     assert "certificate" in error(serve(models=secure.models).call())["message"]
     trusting = serve(models=secure.models, variables={"SSL_CERT_FILE": str(tmp_path / "ca.pem")})
     assert (trusting.call(stream=True).status_code, trusting.settled()) == (200, 0.1)
+    assert trusting.call(prompt="word" * 100_000).headers["x-airlock-cost-usd"] == "1.09"
 
 
 def test_https_goes_through_a_proxy(secure, serve, tmp_path, stack):

@@ -71,11 +71,11 @@ class AdminClient:
             raise AirlockError(str(answer.get("error", {}).get("message", response.status)) + advice)
         return answer
 
-    def pages(self, name: str, **values: Any) -> Iterator[Any]:
+    def pages(self, name: str, size: int = 10_000, **values: Any) -> Iterator[Any]:
         """Every item of a paged list."""
         after = None
         while True:
-            page = self.call("GET", name, limit=10_000, after=after, **values)
+            page = self.call("GET", name, limit=size, after=after, **values)
             yield from page[name]
             if not (after := page["next"]):
                 return

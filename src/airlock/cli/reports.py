@@ -117,7 +117,11 @@ def spend(
 def _from_gateway(url: str | None, question: Row | None, most: int) -> Any:
     """The rows that answer the question, or with none, the verification."""
     admin = AdminClient(url, timeout=3600)
-    return list(islice(admin.pages("spend", **question), most)) if question else admin.call("GET", "verify")
+    return (
+        list(islice(admin.pages("spend", min(most, 10_000), **question), most))
+        if question
+        else admin.call("GET", "verify")
+    )
 
 
 def _from_store(url: str | None, question: Row | None, most: int) -> Any:
