@@ -50,7 +50,7 @@ def main():
     parser = argparse.ArgumentParser(
         "make bench ARGS=", epilog=f"benchmarks:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("benchmarks", nargs="*", help="default: all, which takes about 25 minutes")
+    parser.add_argument("benchmarks", nargs="*", help="default: all, which takes about half an hour")
     parser.add_argument("--relays", default=",".join(relays.RELAYS), help="default: %(default)s")
     parser.add_argument("--seconds", type=int, default=2, help="the length of each run of wrk")
     arguments = parser.parse_args()

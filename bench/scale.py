@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import time
 from itertools import count
 
@@ -90,6 +91,7 @@ def ledger(run):
         for rows in (500_000, 5_000_000):
             folder, size = run.fresh_folder(), f"{rows:,} ledger rows"
             _fill(url := f"sqlite:///{folder}/large.db", rows)
+            os.sync()  # else commits wait behind the writing back of the bulk load
             with relays.airlock(folder, upstream.url, AIRLOCK_STORE=url) as relay:
                 run.record(f"Ready with {size}, s", "Airlock", relay.ready_seconds)
                 for command in (("status",), ("spend", "--by", "team"), ("spend", "--by", "pipeline")):
@@ -100,18 +102,20 @@ def ledger(run):
                         times.append(time.monotonic() - began)
                     run.record(f"airlock {' '.join(command)} with {size}, s", "Airlock", sorted(times)[2])
                 run.record(f"Calls/s with {size}", "Airlock", speed.rate(run, relay, speed.sized(1)))
-                for label, pause in (("alone", None), ("with a month's report twice a second", 0.5)):
-                    found = uvloop.run(_while_reporting(relay, pause))
-                    run.record(
-                        f"p99 at 1,000 calls/s with {size}, {label}, ms", "Airlock", load.percentile(found, 0.99)
-                    )
+                pauses = {"alone": None, "with a month's report twice a second": 0.5}
+                turns = [
+                    [load.percentile(uvloop.run(_while_reporting(relay, pause)), 0.99) for pause in pauses.values()]
+                    for _ in range(3)
+                ]
+                for label, found in zip(pauses, zip(*turns, strict=True), strict=True):
+                    run.record(f"p99 at 1,000 calls/s with {size}, {label}, ms", "Airlock", sorted(found)[1])
             (folder / "large.db").unlink()
 
 
 async def _while_reporting(relay, pause):
     caller = harness.Caller(relay.url)
     caller.admin("/spend")  # its first use imports, which would delay the load and not the gateway
-    traffic = asyncio.create_task(load.latencies(relay, *speed.sized(1), 1000, 5))
+    traffic = asyncio.create_task(load.latencies(relay, *speed.sized(1), 1000, 4))
     while pause and not traffic.done():
         (await asyncio.to_thread(caller.admin, "/spend")).raise_for_status()
         await asyncio.sleep(pause)
