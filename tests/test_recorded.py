@@ -13,7 +13,7 @@ from tests.harness import KEYS, entry
 FOLDER = Path(os.environ.get("AIRLOCK_TEST_RECORDED", Path(__file__).parents[2] / "shared/recorded"))
 CASES = json.loads((FOLDER / "manifest.json").read_text())["cases"] if FOLDER.exists() else []
 
-# Dollars, worked out by hand from the recorded usage and the catalogue's rates.
+# Dollars, worked out from the recorded usage and the catalogue's rates.
 COSTS = {
     "openai-chat-cache-write": (8 * 5 + 4012 * 6.25 + 4 * 30) / 1e6,
     "openai-chat-cache-read": (8 * 5 + 4012 * 0.5 + 4 * 30) / 1e6,

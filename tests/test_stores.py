@@ -4,6 +4,7 @@ import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import apsw
 import pytest
@@ -12,8 +13,10 @@ from airlock import BudgetEnforcer, BudgetExceeded, BudgetPolicy, ConfigError, S
 from airlock.engine.batches import Batches
 from airlock.engine.operations import Job
 from airlock.rules import settlement
+from airlock.rules.book import decode, key_range
 from airlock.rules.calls import Run
 from airlock.rules.periods import DAY, HOUR
+from airlock.rules.records import KINDS
 from airlock.store import open_store, totals
 from airlock.store.copy import copy_store
 from airlock.store.verify import verify
@@ -195,3 +198,16 @@ def test_a_store_is_copied_whole_and_only_into_an_empty_one(connect, tmp_path):
     assert (spend(new, "team")["t"], verify(new).mismatches) == (24, [])
     with pytest.raises(ConfigError, match="not empty"):
         copy_store(old, new)
+
+
+def test_a_version_1_store_opens_whole(connect, tmp_path):
+    with contextlib.closing(apsw.Connection(str(tmp_path / "v1.db"))) as old:
+        old.execute(Path(__file__).with_name("store_v1.sql").read_text())
+    store = connect()
+    copy_store(connect(f"sqlite:///{tmp_path}/v1.db"), store)
+    records = {key: decode(key, stored) for key, stored in store.scan(*key_range(""), 1000)}
+    assert {key.partition("\t")[0] for key in records} == KINDS.keys()
+    team = records["team\t2027-01-02\tresearch"]
+    assert (team.spent, team.held, team.topped_up) == (240_730_000, 140_870_000, 10**9)
+    assert records["standing\topenai"].pairs["key:---alice"].block.cause == "throttled"
+    assert verify(store).mismatches == []

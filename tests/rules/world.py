@@ -1,4 +1,4 @@
-"""The real rules, queue and SQLite store, driven by hand on an injected clock."""
+"""The real rules, queue and SQLite store, driven step by step on an injected clock."""
 
 from datetime import datetime
 
