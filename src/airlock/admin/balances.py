@@ -37,7 +37,7 @@ def row(meter: Meter, account: Account) -> Row:
 
 
 def rows(book: Book, meters: list[Meter]) -> list[Row]:
-    book.fetch([meter.key for meter in meters if meter.key not in book.records])
+    book.fetch(meter.key for meter in meters)
     return [row(meter, book.records[meter.key]) for meter in meters]
 
 

@@ -72,7 +72,7 @@ def circuits(routes: Routes, book: Book, now: int) -> list[Row]:
 def clients(routes: Routes, known: list[Client], book: Book, now: int) -> list[Row]:
     pairs = {name: _pairs(book.records[standing_key(name)], now) for name in routes.calendars}
     keys = [key for client in known for key in (conduct_key(client.id), client.calendar.at(now).meters[0].key)]
-    book.fetch([key for key in keys if key not in book.records])
+    book.fetch(keys)
     return [
         {
             "id": client.id,
@@ -94,7 +94,7 @@ def queues(book: Book, now: int) -> tuple[Counter[str], int]:
 
 def limits(gates: list[Gate], book: Book, now: int) -> list[Row]:
     waiting, found = queues(book, now)[0], []
-    book.fetch([gate.key for gate in gates if gate.key not in book.records])
+    book.fetch(gate.key for gate in gates)
     for gate in gates:
         pace = book.records[gate.key]
         effective = Limits(gate, pace)

@@ -13,7 +13,7 @@ from airlock.config.schema import Config, ModelEntry, ModelInfo, ModelParams
 from airlock.errors import ConfigError
 from airlock.http.client import Origin
 from airlock.pricing.model import Model
-from airlock.providers.table import COMPATIBLE, PROVIDERS, Provider
+from airlock.providers.table import COMPATIBLE, PROVIDERS, Provider, owners_of
 from airlock.rules.periods import Period
 from airlock.rules.policy import Budget, Calendar, Gate, Target
 from airlock.text import nearest
@@ -39,8 +39,8 @@ def _provider_of(model: str, where: str) -> tuple[Provider, str]:
     prefix, slash, name = model.partition("/")
     if prefix in PROVIDERS and name:
         return PROVIDERS[prefix], name
-    if not slash and (row := next((r for r in PROVIDERS.values() if r.models and re.match(r.models, model)), None)):
-        return row, model
+    if not slash and (owners := owners_of(model)):
+        return PROVIDERS[owners[0]], model
     raise ConfigError(
         f"{where}.model must be provider/model, with one of {', '.join(PROVIDERS)}; for any other "
         f"OpenAI-compatible server, write openai/NAME with an api_base.{nearest(prefix, PROVIDERS)}"
@@ -95,7 +95,7 @@ class Listing:
 
 def _may_be_its_own(listing: Listing, name: str) -> bool:
     """With no model_list, a prompt for one provider's model is never sent to another."""
-    owners = [row.prefix for row in PROVIDERS.values() if row.models and re.match(row.models, name)]
+    owners = owners_of(name)
     return listing.name != "*" or not listing.official or not owners or listing.row.prefix in owners
 
 
@@ -238,7 +238,7 @@ class Routes:
         matches = [(one, model) for one, model in matches if len(one.name) == longest]
         if len({one.row.prefix for one, _ in matches if one.model == "*"}) > 1:
             # Several providers take any name, so prefer the one whose name it is.
-            owners = [(one, m) for one, m in matches if one.row.models and re.match(one.row.models, m)]
+            owners = [(one, m) for one, m in matches if one.row.prefix in owners_of(m)]
             matches = owners or matches
         if self._guess_provider:
             matches = [match for match in matches if _may_be_its_own(match[0], name)]
@@ -248,9 +248,8 @@ class Routes:
 
     def advice(self, name: str) -> str:
         """For a name that nothing serves."""
-        owner = next((row for row in PROVIDERS.values() if row.models and re.match(row.models, name)), None)
-        if self._guess_provider and owner:
-            return f"Set {owner.key_variable} where Airlock starts."
+        if self._guess_provider and (owners := owners_of(name)):
+            return f"Set {PROVIDERS[owners[0]].key_variable} where Airlock starts."
         return f"Add it to model_list.{nearest(name, self.names())}"
 
     def in_use(self) -> list[Deployment]:

@@ -98,11 +98,9 @@ class Batches:
 
     def _apply(self, batch: list[Operation], replies: list[Reply], moment: int) -> None:
         book, queue, now = self.book, self.queue, self.now
-        records = book.records
-        if len(records) > CACHED_RECORDS:
+        if len(book.records) > CACHED_RECORDS:
             book.forget()
-        if missing := {key for operation in batch for key in operation.keys(book, now) if key not in records}:
-            book.fetch(list(missing))
+        book.fetch([key for operation in batch for key in operation.keys(book, now)])
         decide = self._decide
         for operation in batch:
             if operation.abandoned and not operation.durable:
@@ -124,8 +122,7 @@ class Batches:
     def _decide(self, ticket: Ticket, waited: int, ahead: Container[str], own: str) -> Grant | Wait | Refusal:
         if own:  # a waiter, whose records were not loaded with the batch
             self._current = ticket
-            if missing := [key for key in ticket.keys(self.book, self.now) if key not in self.book.records]:
-                self.book.fetch(list(set(missing)))
+            self.book.fetch(ticket.keys(self.book, self.now))
         return admission.admit(self.book, ticket.call, self.now, waited, ahead, own)
 
     def _commit(self, batch: list[Operation], replies: list[Reply]) -> None:

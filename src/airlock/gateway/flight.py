@@ -128,8 +128,7 @@ class Flight:
         if exchange.started:
             exchange.end()
         else:
-            cost = outcome.nanos if outcome.known else max(outcome.nanos, self.grant.hold.nanos)
-            self._respond(reply, body, cost)
+            self._respond(reply, body, outcome.charge(self.grant.hold))
 
     async def _read_rest(self, reply: Reply, chunk: bytes, live: bool) -> bytes:
         parts, size = [], 0

@@ -57,7 +57,7 @@ class CallEvent(Struct, gc=False, tag_field="event", tag="call"):
             outcome.verdict,
             outcome.reason,
         )
-        self.cost_usd = (outcome.nanos if outcome.known else max(outcome.nanos, hold.nanos)) / NANOS_PER_USD
+        self.cost_usd = outcome.charge(hold) / NANOS_PER_USD
         self.estimated = not outcome.known
         self.input_tokens, self.output_tokens = outcome.input_tokens, outcome.output_tokens
 

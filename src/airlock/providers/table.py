@@ -1,5 +1,7 @@
 """One row per provider."""
 
+import re
+
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -210,3 +212,8 @@ _ROWS = (
     Provider("simulated", "", version="/v1", paths={**_ALL_PATHS, "gemini": "beta/models/{model}"}),
 )
 PROVIDERS = {row.prefix: row for row in _ROWS}
+
+
+def owners_of(model: str) -> list[str]:
+    """The prefixes of the providers whose own name this could be."""
+    return [row.prefix for row in _ROWS if row.models and re.match(row.models, model)]

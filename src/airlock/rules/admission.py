@@ -66,7 +66,7 @@ def _try_offer(
     if need > free or (limited and offer.fixed is None):
         balances = budgets.balances_of(touched.accounts, lone_limit)
         if policy.shadow and not any(account.stopped for _, account, _ in balances):
-            shadow = _shadow(balances, offer, asked, policy.min_output_tokens)
+            shadow = _shadow(balances, offer, asked, policy)
         elif isinstance(answer := _short_of_money(book, balances, offer, asked, policy, waited, now), Refusal):
             return answer
         elif isinstance(answer, Wait):
@@ -131,7 +131,7 @@ def _short_of_money(
 ) -> int | Wait | Refusal:
     if offer.fixed is None:
         return _unpriced(offer.target.model)
-    least = min(cap, max(policy.min_output_tokens, offer.least_cap))
+    least = budgets.least_cap(offer, cap, policy)
     if short := budgets.out_of_room(balances, need := budgets.cost(offer, least)):
         if short[1].spent and not short[1].stopped:
             budgets.announce(book, short[0].key, 1.0, policy.alert_at)
@@ -168,10 +168,10 @@ def _behind(ahead: Container[str], touched: Footprint) -> Wait | None:
     return None
 
 
-def _shadow(balances: list[Balance], offer: Offer, cap: int, min_output_tokens: int) -> str:
+def _shadow(balances: list[Balance], offer: Offer, cap: int, policy: Policy) -> str:
     if offer.fixed is None:
         return "unpriced"
-    short = budgets.out_of_room(balances, budgets.cost(offer, min(cap, max(min_output_tokens, offer.least_cap))))
+    short = budgets.out_of_room(balances, budgets.cost(offer, budgets.least_cap(offer, cap, policy)))
     return short[0].scope if short else ""
 
 

@@ -51,7 +51,11 @@ class Book:
         self.freed: list[str] = []  # keys whose waiters should look again
         self.notices: list[dict[str, Any]] = []  # events for the operator
 
-    def fetch(self, keys: Sequence[str]) -> None:
+    def fetch(self, wanted: Iterable[str]) -> None:
+        """Load those that are not cached, at once. A cached record is never replaced: footprints refer to it."""
+        records = self.records
+        if not (keys := list({key for key in wanted if key not in records})):
+            return
         stored = dict(self._source.load(keys))
         for key in keys:
             if key in stored:

@@ -72,9 +72,9 @@ def check(standing: Standing, client: Client, target: Target, now: int) -> Refus
 
 def take_probes(standing: Standing, client: Client, model: str, call: str, now: int) -> bool:
     """Make an admitted call the probe of every half-open block in its way."""
-    probed = [block for _, block in _blocks(standing, client.id, model) if block.half_open]
     if client.breaker.disabled or client.breaker.bystander:
         return False
+    probed = [block for _, block in _blocks(standing, client.id, model) if block.half_open]
     for block in probed:
         block.probe, block.probe_until = call, now + client.breaker.probe_timeout
     return bool(probed)

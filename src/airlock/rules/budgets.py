@@ -10,7 +10,7 @@ from airlock.money import show, to_usd
 from airlock.rules.book import Book
 from airlock.rules.calls import Offer, Refusal, Run, Wait
 from airlock.rules.periods import SECOND, iso
-from airlock.rules.policy import Client, Meter
+from airlock.rules.policy import Client, Meter, Policy
 from airlock.rules.records import Account
 
 USEFUL_OUTPUT_TOKENS = 16_384
@@ -141,6 +141,11 @@ def fits_now(book: Book, client: Client, run: Run, nanos: int, now: int) -> bool
 
 def cost(offer: Offer, cap: int) -> int:
     return (offer.fixed or 0) - (-cap * offer.per_million // 1_000_000)
+
+
+def least_cap(offer: Offer, cap: int, policy: Policy) -> int:
+    """The lowest that a budget may take the output cap."""
+    return min(cap, max(policy.min_output_tokens, offer.least_cap))
 
 
 def fit(balances: list[Balance], offer: Offer, cap: int, least: int, waited: int) -> int | Wait:

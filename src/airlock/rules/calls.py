@@ -131,3 +131,7 @@ class Outcome(Struct, gc=False):
     counted: tuple[int, int] | None = (0, 0)  # input and output against rate limits; None keeps the estimate
     hint: int | None = None
     reason: str = ""
+
+    def charge(self, hold: Hold) -> int:
+        """Doubt is charged the whole hold."""
+        return self.nanos if self.known else max(self.nanos, hold.nanos)

@@ -19,7 +19,7 @@ def lease_key(node: str) -> str:
 def charge_holds(book: Book, node: str, now: int) -> bool:
     """Charge a process's holds as estimates. False if there are more than one batch should take."""
     holds = [hold for _, hold in book.scan(f"hold\t{node}-", HOLDS_AT_ONCE)]
-    book.fetch(list({key for hold in holds for key in keys_for(hold)} - book.records.keys()))
+    book.fetch(key for hold in holds for key in keys_for(hold))
     for hold in holds:
         settle(book, hold.call, IN_DOUBT, BreakerRule(), (), now)
     return len(holds) < HOLDS_AT_ONCE

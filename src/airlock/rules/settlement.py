@@ -30,7 +30,7 @@ def settle(book: Book, call: str, outcome: Outcome, rule: BreakerRule, alert_at:
     book.changed.update(hold.paces)
     book.freed += hold.accounts + hold.paces
 
-    nanos = outcome.nanos if outcome.known else max(outcome.nanos, hold.nanos)
+    nanos = outcome.charge(hold)
     overrun = nanos - hold.nanos if nanos > hold.nanos else 0
     if outcome.known:
         charge(book, hold, "charge", nanos, 0, overrun, outcome, alert_at)
