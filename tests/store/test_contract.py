@@ -15,7 +15,9 @@ from airlock.engine.operations import Job
 from airlock.rules import settlement
 from airlock.rules.calls import Run
 from airlock.rules.periods import DAY, HOUR
+from airlock.rules.transaction import key_range
 from airlock.store import open_store, retention, spending, totals
+from airlock.store.base import SCHEMA_VERSION
 from airlock.store.copy import TABLES, copy_store
 from airlock.store.verify import verify
 from tests.rules.world import Clock, Node
@@ -105,8 +107,8 @@ def test_nodes_can_create_the_schema_together(store_url):
 
 
 def test_a_newer_schema_is_refused_untouched(connect):
-    upkeep(connect(), lambda store: store.query("UPDATE meta SET schema_version = 3"))
-    with pytest.raises(ConfigError, match="schema version 3"):
+    upkeep(connect(), lambda store: store.query(f"UPDATE meta SET schema_version = {SCHEMA_VERSION + 1}"))
+    with pytest.raises(ConfigError, match=f"schema version {SCHEMA_VERSION + 1}"):
         connect()
 
 
@@ -185,7 +187,8 @@ def test_a_store_is_copied_whole_and_only_into_an_empty_one(connect, tmp_path):
     fill(old)
     upkeep(old, partial(totals.roll_up, most=10), partial(retention.retire, before=START + DAY))
     assert copy_store(old, new) == copy_store(new, back) == 16
-    for table in TABLES:
+    assert back.scan(*key_range(""), 1000) == old.scan(*key_range(""), 1000)
+    for table in TABLES.keys() - {"records"}:
         assert back.query(f"SELECT * FROM {table}") == old.query(f"SELECT * FROM {table}")
     fill(new)
     assert (spend(new, "team")["t"], verify(new).mismatches) == (24, [])

@@ -14,6 +14,7 @@ import pytest
 from airlock import StoreUnavailable
 from airlock.rules.transaction import decode, key_range
 from airlock.store import call_log, index, open_store, spending, totals
+from airlock.store.base import SCHEMA_VERSION
 from airlock.store.copy import copy_store
 from airlock.store.verify import verify
 from tests.harness import config, error, eventually, with_lease, write_config
@@ -97,9 +98,9 @@ def test_a_migration_that_is_killed_loses_nothing(old, connect, step):
 def test_a_process_stops_writing_once_a_later_version_has_migrated(connect, store_url):
     store = connect()
     upkeep(store)
-    run_sql(store_url, "UPDATE meta SET schema_version = 3")
+    run_sql(store_url, f"UPDATE meta SET schema_version = {SCHEMA_VERSION + 1}")
     for begin in (store.begin, store.snapshot, store.begin):
-        with pytest.raises(StoreUnavailable, match="schema version 3"):
+        with pytest.raises(StoreUnavailable, match=f"schema version {SCHEMA_VERSION + 1}"):
             begin()
 
 

@@ -16,6 +16,7 @@ from airlock.rules.periods import DAY, HOUR, SECOND, midnight
 from airlock.rules.records import Hold
 from airlock.store import index, refusals, spending, totals
 from airlock.store.base import LEDGER_COLUMNS
+from airlock.store.copy import copy_store
 from airlock.store.labels import LABELS
 from airlock.store.refusals import RefusedCall
 from tests.store.test_contract import ODD, upkeep
@@ -63,17 +64,18 @@ def passes(row, filters):
     )
 
 
-@pytest.fixture(params=[0, 5, 20, 23])
+@pytest.fixture(params=[(0, 0), (5, 0), (20, 0), (0, 9), (3, 6), (4, 7), (2, 30)], ids=str)
 def ledger(request, connect, monkeypatch):
-    """The parameter is the steps of rolling up. The last takes its blocks in slices, and stops in the middle of one."""
-    if request.param > 20:
-        monkeypatch.setattr(totals, "SLICE", 10)
-        monkeypatch.setattr(totals, "SAMPLE", 1)
-    store, entries = connect(), list(some_entries(random.Random(request.param)))
+    """The steps of rolling up: first as for rows that are alike, and then as for rows that differ."""
+    alike, differing = request.param
+    chance = random.Random(alike + differing)
+    store, entries = connect(), list(some_entries(chance))
     add(store, entries)
-    upkeep(store, *[partial(totals.roll_up, most=37)] * request.param)
+    for steps, differ in ((alike, False), (differing, True)):
+        monkeypatch.setattr(totals, "_mostly_differ", lambda store, after, differ=differ: differ)
+        upkeep(store, *[partial(totals.roll_up, most=37)] * steps)
     store.snapshot()
-    return store, entries, random.Random(request.param)
+    return store, entries, chance
 
 
 def some_filters(chance):
@@ -158,7 +160,7 @@ def test_a_flood_of_refusals_is_bounded_and_hides_nobody_elses(connect):
 
 
 def test_an_index_that_is_behind_the_totals_catches_up(connect):
-    store, entries = connect(), list(some_entries(random.Random(1), 100))
+    store, entries = connect(), list(some_entries(random.Random(1), 110))
     add(store, entries[:70])
     upkeep(
         store, totals.roll_up, partial(index.drop, upto=70), lambda store: store.query("UPDATE meta SET indexed = 0")
@@ -167,8 +169,24 @@ def test_an_index_that_is_behind_the_totals_catches_up(connect):
     for _ in range(8):
         upkeep(store, partial(totals.roll_up, most=20, least=20))
         assert len(listed(store, task="task1")) == sum(row.task == "task1" for row in entries)
-        assert spending.spend(store, spending.Query((), spending.Range(ZONE)))[0][0] == 100
-    assert store.query("SELECT rolled, indexed FROM meta")[0][:] == (100, 100)
+        assert spending.spend(store, spending.Query((), spending.Range(ZONE)))[0][0] == 110
+    assert store.query("SELECT rolled, indexed FROM meta")[0][:] == (110, 110)
+
+
+def test_rows_that_differ_wait_for_more_and_a_copy_goes_on_from_any_pass(connect, tmp_path):
+    store, step = connect(), partial(totals.roll_up, most=300, least=300)
+    entries = [entry(f"c{n}", START, 1, client=f"key{n % 250}", user=f"u{n}") for n in range(600)]
+    add(store, entries[:500])
+    upkeep(store, step)
+    assert totals.Progress.of(store).passes == totals.Progress.of(store).rolled == 0
+    add(store, entries[500:])
+    for number in range(6):
+        upkeep(store, step)
+        copy_store(store, store := connect(f"sqlite:///{tmp_path}/{number}.db"))
+        for by, groups in (("team", 1), ("client", 250), ("user", 600)):
+            found = spending.spend(store, spending.Query((by,), spending.Range(ZONE)))
+            assert (len(found), sum(row[2] for row in found)) == (groups, 600)
+    assert totals.Progress.of(store) == totals.Progress(rolled=600, rolling=600, passes=0, indexed=600)
 
 
 def test_usual_and_unusual_entries_are_stored_as_they_were_made(connect):

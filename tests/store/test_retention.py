@@ -38,7 +38,15 @@ def let_pass(node, days):
 
 
 def sizes(store):
-    return {table: store.query(f"SELECT COUNT(*) FROM {table}")[0][0] for table in TABLES}
+    rows = {table: store.query(f"SELECT COUNT(*) FROM {table}")[0][0] for table in TABLES}
+    return rows | {"records": len(store.scan(*key_range(""), 10**6))}
+
+
+def age(store, days):
+    store.query(f"UPDATE records SET written = written - {days}")
+    if store.journaled():
+        store.query(f"UPDATE journal SET day = day - {days}")
+        store.close()  # so that it reads the journal again
 
 
 def test_calls_with_new_ids_leave_nothing_behind_but_sums(connect):
@@ -46,26 +54,26 @@ def test_calls_with_new_ids_leave_nothing_behind_but_sums(connect):
     batches = Batches(store, lambda: clock[0])
 
     def spend(txn, now):
-        for n in range(2500):
+        for n in range(4200):
             run, at = Run(f"p{n}", f"t{n}"), now - 70 * DAY
             settlement.record(f"c{n}", client, run, "m", 10**6, txn, at, user=f"u{n}", tags=(f"g{n}",))
 
     def upkeep():
-        for _ in range(20):
+        for _ in range(60):
             clock[0] += SECOND
             batches.run([])
 
     batches.chores.refused.append(RefusedCall(at=1, call="r", status=429, outcome="refused_budget"))
     batches.run([Job(spend)])
     upkeep()
-    assert min(sizes(store)[table] for table in ("records", "ledger", "totals", "postings")) >= 2500
-    store.query("UPDATE records SET written = written - 70")
+    assert min(sizes(store)[table] for table in ("records", "ledger", "totals", "postings")) >= 4200
+    age(store, 70)
     batches.chores.retention = 7 * DAY
     upkeep()
     left = sizes(store)
     assert max(left.values()) < 15 and not left["refusals"], left
     assert verify(store).mismatches == []
-    assert spending.spend(store, spending.Query(("client",), spending.Range(UTC)))[0][1:3] == (2500, 2500 * 10**6)
+    assert spending.spend(store, spending.Query(("client",), spending.Range(UTC)))[0][1:3] == (4200, 4200 * 10**6)
 
 
 def test_what_is_idle_goes_and_what_is_current_stays(node):
@@ -183,7 +191,7 @@ def test_runs_keep_their_caps_over_years_of_crashes_and_lost_commits(seed, tmp_p
 def test_another_process_finds_what_a_forgotten_run_spent(connect):
     store, run = connect(), keys.pipeline("t", "p")
     Batches(store).once(Job(lambda txn, now: txn.put(run, Account(spent=7, seeded=7, limit=9, parent="é"))))
-    store.query("UPDATE records SET written = written - 70")
+    age(store, 70)
     sweeper, clock = Batches(store, lambda: next(clock)), count(step=SECOND)
     sweeper.chores.retention = DAY
     for _ in range(3):

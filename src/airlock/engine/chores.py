@@ -3,7 +3,7 @@
 from collections import deque
 
 from airlock.rules import alerts, keys, leases
-from airlock.rules.periods import HOUR, SECOND
+from airlock.rules.periods import DAY, HOUR, SECOND
 from airlock.rules.retention import ledger_starts, may_forget, remains_of
 from airlock.rules.transaction import Transaction
 from airlock.store import index, refusals, retention, totals
@@ -46,12 +46,12 @@ class Chores:
         if self.retention is not None:
             behind |= self._forget(txn, now - self.retention, now)
         self.due = monotonic + (EVERY // 20 if behind else EVERY)
-        self._entries_due = (totals.SLICE if behind else index.BLOCK) // 2
+        self._entries_due = index.BLOCK // (8 if behind else 2)
         self.wrote |= self._renewed_at is not None and not 0 <= now - self._renewed_at < leases.RENEW_EVERY
 
     def _roll_up(self) -> bool:
         """Only whole blocks: reports read what is left over from the ledger."""
-        rolled = totals.roll_up(self._store, least=index.BLOCK) > 0
+        rolled = totals.roll_up(self._store, least=index.BLOCK)
         self.wrote |= rolled
         return rolled
 
@@ -92,6 +92,8 @@ class Sweep:
             if retention.thin_totals(self._store, ledger_starts(before, now)) < retention.AT_ONCE:
                 retention.drop_refusals(self._store, before)
                 self._after = ""
+            return True
+        if self._store.journal_predates(before // DAY):
             return True
         idle, self._after = retention.idle(self._store, self._after, before)
         if gone := {key: one for key, one in idle.items() if key not in txn.changed and may_forget(txn, key, one, now)}:

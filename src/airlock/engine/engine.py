@@ -138,12 +138,13 @@ class Engine:
 
     async def report(self, read: Callable[[Store], T]) -> T:
         """Run a long read on a connection of its own, after every operation that was posted before."""
-        await self.ask(lambda txn, now: None)
         if self.store.private:
+            await self.ask(lambda txn, now: None)
             return await self.ask(lambda txn, now: read(self.store))
+        twin = await self.ask(lambda txn, now: self.store.twin())
 
         def apart() -> T:
-            with contextlib.closing(self.store.twin()) as twin:
+            with contextlib.closing(twin):
                 twin.snapshot()
                 return read(twin)
 

@@ -6,7 +6,7 @@ in what both dialects accept, with `$1`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -15,7 +15,7 @@ from airlock.errors import ConfigError, StoreUnavailable
 from airlock.rules.ledger import Entry
 from airlock.rules.remains import Remains
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 TIMEOUT_SECONDS = 1.5  # leaves time to answer 503 within 2 s
 START_UP_SECONDS = 60.0  # another process may be migrating
 
@@ -76,7 +76,10 @@ class Store(ABC):
 
     @abstractmethod
     def commit(self, puts: list[tuple[str, bytes]], deletes: list[str], entries: list[Entry]) -> None:
-        """Write, and return once it is on disk. If this raises, the writes may or may not have been applied."""
+        """Write, and return once it is on disk. If this raises, the writes may or may not have been applied.
+
+        No balance is among `deletes`: only retention deletes those.
+        """
 
     @abstractmethod
     def rollback(self) -> None:
@@ -102,7 +105,7 @@ class Store(ABC):
 
     @abstractmethod
     def twin(self) -> Self:
-        """Another connection to the same store."""
+        """Another connection to the same store. Ask on the thread that uses this one."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -110,6 +113,14 @@ class Store(ABC):
     def scan(self, after: str, before: str, limit: int) -> list[tuple[str, bytes]]:
         sql = "SELECT key, record FROM records WHERE key > $1 AND key < $2 ORDER BY key LIMIT $3"
         return [(key, record) for key, record in self.query(sql, after, before, limit)]
+
+    def journaled(self) -> Mapping[str, bytes]:
+        """The records that the `records` table lacks or has an older value of. `load` and `scan` allow for them."""
+        return {}
+
+    def journal_predates(self, day: int) -> bool:
+        """Whether some of those were changed before this day. A few more commits will have moved them to the table."""
+        return False
 
     def load_remains(self, digests: Sequence[int]) -> list[Remains]:
         sql = f"SELECT digest, spent, terms FROM remains WHERE digest IN ({self.listed('BIGINT')})"

@@ -1,9 +1,10 @@
 """Copy one store into another, whole: to move to PostgreSQL, to back up, or to restore."""
 
 from airlock.errors import ConfigError
+from airlock.rules.transaction import key_range
 from airlock.store import refusals
 from airlock.store.base import LEDGER_COLUMNS, Store
-from airlock.store.totals import MEASURES
+from airlock.store.totals import MEASURES, Progress
 
 TABLES = {
     "records": ("key", "record", "written"),
@@ -22,9 +23,8 @@ def copy_store(source: Store, target: Store) -> int:
     try:
         source.snapshot()
         target.snapshot()
-        [progress] = source.query("SELECT rolled, indexed FROM meta")
-        target.query("UPDATE meta SET rolled = $1, indexed = $2", *progress)  # takes the lock
-        if target.query("SELECT 1 FROM ledger LIMIT 1") or target.query("SELECT 1 FROM records LIMIT 1"):
+        Progress.of(source).save(target)  # takes the lock
+        if target.query("SELECT 1 FROM ledger LIMIT 1") or target.scan(*key_range(""), 1):
             raise ConfigError(f"{target.name} is not empty. Airlock copies only into a store that was never used.")
         entries = 0
         for table, columns in TABLES.items():
@@ -32,7 +32,7 @@ def copy_store(source: Store, target: Store) -> int:
             for rows in source.pages(f"SELECT {', '.join(columns)} FROM {table} {order}"):
                 target.insert(table, columns, rows)
                 entries += len(rows) if table == "ledger" else 0
-        target.commit([], [], [])
+        target.commit(list(source.journaled().items()), [], [])
         return entries
     finally:
         source.rollback()

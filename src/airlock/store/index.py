@@ -28,12 +28,12 @@ class Span(NamedTuple):
     last_at: int = END
 
 
-def inserts(store: Store) -> list[str]:
-    """What indexes a block from its `grouped` rows, but for its tasks. Labels with few values are sorted together."""
+def inserts(store: Store, rows: str) -> list[str]:
+    """What indexes a block from its rows or groups, but for its tasks. Labels with few values are sorted together."""
     few = "team, provider, model, model_name, outcome, tags, prefix"
     sources = [(name, name, "few") for name in ("team", "provider", "outcome")] + [("id", "prefix", "few")]
-    sources += [(label, column(label), "grouped") for label in ("client", "pipeline", "user")]
-    selects = [f"'{label}', {n}, {_SEQS} FROM {rows} WHERE {n} <> '' GROUP BY {n}" for label, n, rows in sources]
+    sources += [(label, column(label), rows) for label in ("client", "pipeline", "user")]
+    selects = [f"'{label}', {n}, {_SEQS} FROM {table} WHERE {n} <> '' GROUP BY {n}" for label, n, table in sources]
     selects += [
         f"'tag', tag.value, {_SEQS} FROM few CROSS JOIN {each_tag(store)} WHERE tags <> '' GROUP BY tag.value",
         f"""'model', model, {_SEQS} FROM (SELECT model, first_seq, last_seq FROM few
@@ -42,10 +42,10 @@ def inserts(store: Store) -> list[str]:
     postings = " UNION ALL ".join(f"SELECT (SELECT MIN(first_seq) FROM few), {select}" for select in selects)
     return [
         f"""WITH few AS MATERIALIZED (
-            SELECT {few}, MIN(first_seq) AS first_seq, MAX(last_seq) AS last_seq FROM grouped
+            SELECT {few}, MIN(first_seq) AS first_seq, MAX(last_seq) AS last_seq FROM {rows}
             GROUP BY {store.dialect.together.format(few)}
         ) INSERT INTO postings {postings}""",
-        f"INSERT INTO blocks SELECT {_SEQS}, MIN(first_at), MAX(last_at), MIN(day), MAX(day) FROM grouped",
+        f"INSERT INTO blocks SELECT {_SEQS}, MIN(first_at), MAX(last_at), MIN(day), MAX(day) FROM {rows}",
     ]
 
 

@@ -12,7 +12,7 @@ from airlock.store.base import SCHEMA_VERSION, Store
 
 def migrate(store: Store, version: int, today: int) -> None:
     """From `version`, which is 0 for an empty database. `today` counts days from the epoch."""
-    for step in (_version_1, _version_2)[version:SCHEMA_VERSION]:
+    for step in (_version_1, _version_2, _version_3)[version:SCHEMA_VERSION]:
         step(store, today)
     store.query(f"UPDATE meta SET schema_version = {SCHEMA_VERSION}")
 
@@ -144,3 +144,12 @@ def _move_keys(store: Store) -> None:
         moved.append((name.removeprefix("note\t"), json.dumps(record).encode()))
     store.insert("records", ("key", "record"), moved)
     store.query("DELETE FROM records WHERE key > $1 AND key < $2", *old)
+
+
+def _version_3(store: Store, today: int) -> None:
+    _run(store, *(f"ALTER TABLE meta ADD COLUMN {name} BIGINT NOT NULL DEFAULT 0" for name in ("rolling", "passes")))
+    if store.dialect.name == "sqlite":
+        store.query(
+            f"""CREATE TABLE journal (seq INTEGER PRIMARY KEY, {_columns("BIGINT", "era day")},
+                folded TEXT, changes BLOB NOT NULL)"""
+        )

@@ -25,9 +25,9 @@ def retire(store: Store, before: int, most: int = AT_ONCE) -> int:
     expired = [seq for seq, at, _, _ in store.query(oldest, 1) if at < before]
     if not expired:
         return 0
-    if expired[0] > _rolled(store):  # traffic is so light that it never filled a block
+    if expired[0] > totals.Progress.of(store).rolled:  # traffic is so light that it never filled a block
         totals.roll_up(store)
-    rolled = _rolled(store)
+    rolled = totals.Progress.of(store).rolled
     carried: dict[str, int] = {}
     count = upto = 0
     for seq, at, nanos, accounts in store.query(oldest, most):
@@ -41,10 +41,6 @@ def retire(store: Store, before: int, most: int = AT_ONCE) -> int:
     store.query("DELETE FROM ledger WHERE seq <= $1", upto)
     index.drop(store, upto)
     return count
-
-
-def _rolled(store: Store) -> int:
-    return int(store.query("SELECT rolled FROM meta")[0][0])
 
 
 def thin_totals(store: Store, before: int, most: int = AT_ONCE) -> int:
@@ -75,7 +71,8 @@ def idle(store: Store, after: str, before: int) -> tuple[dict[str, Any], str]:
         after,
         before // DAY,
     )
-    old = [(key, decode(key, stored), carried or 0) for key, stored, carried in rows if stored is not None]
+    newer = store.journaled()
+    old = [(key, decode(key, stored), carried or 0) for key, stored, carried in rows if stored and key not in newer]
     found = {key: one for key, one, carried in old if not isinstance(one, Account) or one.spent - one.seeded == carried}
     return found, rows[-1][0] if len(rows) == AT_ONCE else ""
 

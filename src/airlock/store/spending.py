@@ -9,7 +9,7 @@ from airlock.rules.periods import HOUR, MINUTE, midnight
 from airlock.store import index
 from airlock.store.base import Row, Store
 from airlock.store.labels import Arguments, Filters, column, conditions, each_tag, equals
-from airlock.store.totals import GRAINS, LEDGER_SUMS, MEASURES, SUMS, Grain
+from airlock.store.totals import GRAINS, LEDGER_SUMS, MEASURES, SUMS, Grain, Progress
 
 TIMES = ("month", "day", "hour", "minute")
 
@@ -65,10 +65,11 @@ def _parts(store: Store, query: Query, mark: Arguments) -> Iterator[str]:
     summed = _summed({*query.by, *query.filters}, whole)
     unsummed = [(during.first, during.last)]
     if summed:
-        yield from (_from_totals(query, grain, days, mark) for grain, days in summed)
+        progress = Progress.of(store)
+        for grain, days in summed:
+            yield _from_totals(query, grain, days, mark)
+            yield _from_ledger(store, query, days, [index.Span(progress.last_in(grain) + 1, index.END)], mark)
         inside = min(days[0] for _, days in summed), max(days[1] for _, days in summed)
-        [(rolled,)] = store.query("SELECT rolled FROM meta")
-        yield _from_ledger(store, query, inside, [index.Span(rolled + 1, index.END)], mark)
         unsummed = _around(inside, unsummed[0])
     for days in unsummed:
         yield _from_ledger(store, query, days, _spans(store, query, days), mark)

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from operator import itemgetter
@@ -26,6 +26,7 @@ from airlock.store.base import (
     Store,
 )
 from airlock.store.entries import LITERALS, to_bind
+from airlock.store.journal import JOURNALED, Journal, Line, Step, Stored
 from airlock.store.migrations import migrate
 from airlock.store.sqlite_file import APPLICATION_ID, FileWatch, inode
 
@@ -82,6 +83,8 @@ class SqliteStore(Store):
         self._db: apsw.Connection | None = None
         self._version: int | None = None  # SQLite's count of others' commits, as last reported
         self._checked_version: int | None = None  # and when `meta` was last read
+        self._journal = Journal()
+        self._replayed_version: int | None = None  # and when the journal was last read under the lock
         self._locked = self._busy = False
         self._file_checked_at = 0
         self._patience = TIMEOUT_SECONDS
@@ -116,6 +119,7 @@ class SqliteStore(Store):
         try:
             return (self._db or self._connect()).execute(sql, arguments).fetchall()
         except apsw.Error as error:
+            self._replayed_version = None
             self.rollback()
             raise StoreUnavailable(f"{self.name}: {error}") from error
 
@@ -195,19 +199,52 @@ class SqliteStore(Store):
             rows += self._run(f"{sql} FROM records WHERE key IN (?{',?' * (len(some) - 1)})", some)
         return rows
 
+    def _read_journal(self) -> Journal:
+        journal, version = self._journal, self._checked_version if self._locked else None
+        if version is None or version != self._replayed_version:
+            for row in self._run("SELECT * FROM journal WHERE seq > ? ORDER BY seq", (journal.last.seq,)):
+                journal.replay(Line(*row))
+            self._replayed_version = version
+        return journal
+
+    def journaled(self) -> Mapping[str, bytes]:
+        return self._read_journal().records
+
+    def journal_predates(self, day: int) -> bool:
+        return self._read_journal().predates(day)
+
     def load(self, keys: Sequence[str]) -> list[tuple[str, bytes]]:
-        return self._where_key_in("SELECT key, record", keys)
+        found, rest = self._read_journal().load(keys)
+        return found + self._where_key_in("SELECT key, record", rest)
+
+    def scan(self, after: str, before: str, limit: int) -> list[tuple[str, bytes]]:
+        journal = self._read_journal()
+        return journal.over(super().scan(after, before, limit), after, before, limit)
 
     def commit(self, puts: list[tuple[str, bytes]], deletes: list[str], entries: list[Entry]) -> None:
         """Deleting first frees the room that new holds take, and keys in order touch each page once."""
         self._where_key_in("DELETE", deletes)
-        today, puts = self._clock() // DAY, sorted(puts, key=itemgetter(0))
-        for start in range(0, len(puts), ROWS_PER_STATEMENT):
-            some = puts[start : start + ROWS_PER_STATEMENT]
-            self._run(_put_sql(len(some), today), list(chain.from_iterable(some)))
+        today, journal = self._clock() // DAY, self._read_journal()
+        changes = {key: record for key, record in puts if key.startswith(JOURNALED)}
+        self._put(sorted([put for put in puts if put[0] not in changes], key=itemgetter(0)), today)
+        if step := journal.next_step(changes, today):
+            self._write_journal(step)
         self.insert("ledger", LEDGER_COLUMNS, to_bind(entries))
         self._run("COMMIT")
         self._locked, self._busy = False, len(entries) >= BUSY
+        if step:
+            journal.replay(step.line, changes)
+
+    def _put(self, puts: list[Stored], day: int) -> None:
+        for start in range(0, len(puts), ROWS_PER_STATEMENT):
+            some = puts[start : start + ROWS_PER_STATEMENT]
+            self._run(_put_sql(len(some), day), list(chain.from_iterable(some)))
+
+    def _write_journal(self, step: Step) -> None:
+        self._put(step.fold, step.written)
+        if step.drop_to:
+            self._run("DELETE FROM journal WHERE seq <= ?", (step.drop_to,))
+        self._run("INSERT OR FAIL INTO journal VALUES (?,?,?,?,?)", step.line)
 
     def rollback(self) -> None:
         self._locked = False
@@ -248,10 +285,13 @@ class SqliteStore(Store):
         self._run(";".join([*inserts, f"DELETE FROM {name}"]))
 
     def twin(self) -> Self:
-        return type(self)(self._path, self._clock, self.identity, self._synced)
+        twin = type(self)(self._path, self._clock, self.identity, self._synced)
+        twin._journal = self._journal.fork()
+        return twin
 
     def close(self) -> None:
         db, self._db, self._locked = self._db, None, False
+        self._journal, self._replayed_version = Journal(), None
         self._watch = self._path and FileWatch(self._path)
         if db:
             db.close(force=True)
