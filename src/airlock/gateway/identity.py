@@ -221,9 +221,8 @@ def read_run(headers: Headers, pinned: Run | None) -> Run:
     return _NO_RUN
 
 
-def read_urgency(headers: Headers, client: Client) -> tuple[int, int]:
-    """The priority and the longest wait. A header can only give up what the operator allowed."""
-    priority, max_wait = client.priority, client.policy.max_wait
+def read_urgency(headers: Headers, priority: int, max_wait: int) -> tuple[int, int]:
+    """The priority and the longest wait, from the client's own. A header can only give up what the operator allowed."""
     if (asked := headers.get(b"x-airlock-priority")) is not None:
         if (name := asked.decode("latin-1").strip().lower()) not in PRIORITIES:
             raise InvalidRequest("X-Airlock-Priority must be high, normal or low.", "invalid_header")

@@ -8,13 +8,11 @@ from airlock.apis import body
 from airlock.apis.body import Fields
 from airlock.errors import InvalidRequest
 from airlock.http.exchange import Headers
-from airlock.rules.policy import Client
 from airlock.text import MAX_ID_LENGTH, check_id, plain
 
 MOST_TAGS = 16
 USER_FIELDS = frozenset({"user", "safety_identifier", "metadata"})
-
-_USER_HEADERS = (b"x-airlock-user", b"x-litellm-end-user-id", b"x-litellm-customer-id")
+USER_HEADERS = (b"x-airlock-user", b"x-litellm-end-user-id", b"x-litellm-customer-id")
 _TAG_HEADERS = (b"x-airlock-tags", b"x-litellm-tags")
 
 
@@ -25,13 +23,16 @@ class _ClaudeCodeUser(msgspec.Struct):
     account_uuid: str = ""
 
 
-def read_labels(headers: Headers, client: Client) -> tuple[str, tuple[str, ...]]:
-    """The user and the tags."""
-    for name in _USER_HEADERS:
-        if user := header_id(headers, name):
-            break
-    tagged = not headers.keys().isdisjoint(_TAG_HEADERS)
-    return user, _tags(client.tags, *map(headers.get, _TAG_HEADERS)) if tagged else client.tags
+def read_user(headers: Headers) -> str:
+    for name in USER_HEADERS:
+        if name in headers and (user := _checked(headers[name], name)):
+            return user
+    return ""
+
+
+def read_tags(headers: Headers, own: tuple[str, ...]) -> tuple[str, ...]:
+    """With the client's own."""
+    return own if headers.keys().isdisjoint(_TAG_HEADERS) else _tags(own, *map(headers.get, _TAG_HEADERS))
 
 
 def user_in(fields: Fields) -> str:

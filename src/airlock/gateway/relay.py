@@ -17,7 +17,7 @@ from airlock.gateway import refusals
 from airlock.gateway.attempt import Attempt, ClientLeft
 from airlock.gateway.charges import saved_by_cache
 from airlock.gateway.envelope import read_envelope
-from airlock.gateway.labels import USER_FIELDS, user_in
+from airlock.gateway.labels import USER_FIELDS, read_user, user_in
 from airlock.gateway.plan import Plan
 from airlock.gateway.quotes import Quote
 from airlock.gateway.render import render, render_now
@@ -106,7 +106,7 @@ class Relay:
 
     def _make_plan(self) -> None:
         event, request = self.event, self.request
-        event.user, event.tags = request.envelope.user, request.envelope.tags
+        event.user, event.tags = read_user(self.exchange.headers), request.envelope.tags
         if not (event.user or USER_FIELDS.isdisjoint(request.fields)):
             event.user = user_in(request.fields)
         routes = self.local.routes if self.local else self.services.setup.routes

@@ -18,6 +18,7 @@ from airlock.gateway import refusals
 from airlock.gateway.attempt import Attempt
 from airlock.gateway.envelope import read_envelope
 from airlock.gateway.gateway import Gateway, Local
+from airlock.gateway.labels import read_user
 from airlock.gateway.request import Request, decode
 from airlock.gateway.telemetry import CallEvent
 from airlock.http.client import Broken, Silent, Unreachable
@@ -138,8 +139,8 @@ class Objects:
     ) -> Visit:
         gateway, own = self._gateway, None
         event.client, event.client_id, event.team = client.name, client.id, client.team
-        envelope = read_envelope(exchange.headers.copy(), client, local.run if local else gateway.pinned)
-        event.pipeline, event.task, event.user = envelope.run.pipeline, envelope.run.task, envelope.user
+        envelope = read_envelope(exchange.headers, client, local.run if local else gateway.pinned)
+        event.pipeline, event.task, event.user = envelope.run.pipeline, envelope.run.task, read_user(exchange.headers)
         event.tags, routes = envelope.tags, local.routes if local else gateway.setup.routes
         if local and local.path:
             own = self._places.own(route.family, routes, route.base, exchange.query)

@@ -143,8 +143,8 @@ def _blocked(client: Client, stakes: Stakes, now: int) -> Refusal | None:
         return None
     if now < plan.conduct.until and client.threat:
         return threat.check(plan.conduct, now)
-    if stakes.refusal:
-        return stakes.refusal
+    if stakes.run.refusal:
+        return stakes.run.refusal
     if plan.breakers.tick and (refusal := breaker.check(plan.breakers, client, plan.target, now)):
         return refusal
     return breaker.check_operator(plan.shared, plan.target, now) if plan.shared is not plan.breakers else None
@@ -247,13 +247,10 @@ def _pace(call: Call, candidate: Candidate, stakes: Stakes, terms: Terms, now: i
             return never
         if wait := gate.check(terms.input_tokens, terms.output_tokens, now, call.max_wait > 0):
             waits.append(wait)
-    if (
-        policy.pipeline_parallel
-        and call.run.pipeline
-        and stakes.run
-        and policy.pipeline_parallel <= stakes.run[0][1].open
-    ):
-        waits.append(Wait(stakes.keys[0], "per_pipeline_max_parallel", wording.describe(stakes.run[0][0])))
+    if policy.pipeline_parallel and call.run.pipeline and not call.free:
+        pipeline, account = stakes.run.stakes[0]
+        if account.open >= policy.pipeline_parallel:
+            waits.append(Wait(pipeline.key, "per_pipeline_max_parallel", wording.describe(pipeline)))
     if not waits:
         return None
     longest = max(waits, key=lambda wait: (wait.key == line, wait.ready_in or 0))
@@ -266,7 +263,7 @@ def _behind(others: Waiters, stakes: Stakes, terms: Terms) -> Wait | None:
     for gate in stakes.plan.gates:
         if others.have_claim(gate.gate.key, terms.input_tokens + terms.output_tokens):
             return Wait(gate.gate.key, "", gate.owner, ready_in=0, spacing=gate.interval)
-    for meter, _ in stakes.held if terms.need else stakes.run:
+    for meter, _ in stakes.held if terms.need else stakes.run.stakes:
         if others.have_claim(meter.key, terms.need):
             return Wait(meter.key, "", wording.describe_to(stakes.plan.client, meter), ready_in=0)
     return None

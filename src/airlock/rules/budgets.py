@@ -4,6 +4,7 @@
 A lack of free money makes it wait, since holds mostly come back.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from airlock.money import MAX_CHARGE
@@ -48,20 +49,20 @@ def rearm(account: Account) -> None:
         account.alerted = min(account.alerted, account.spent / limit)
 
 
-def bounds_of(stakes: list[Stake]) -> list[Bound]:
-    return [
-        (account, limit or -1, limit - limit // NEAR_LIMIT)
-        for meter, account in stakes
-        if (limit := limit_of(meter.limit, account)) is not None
-    ]
+def bounds_of(*stakes: Stake) -> tuple[Bound, ...]:
+    found: tuple[Bound, ...] = ()
+    for meter, account in stakes:
+        if (limit := limit_of(meter.limit, account)) is not None:
+            found += ((account, limit or -1, limit - limit // NEAR_LIMIT),)
+    return found
 
 
-def balances_of(stakes: list[Stake]) -> list[Balance]:
+def balances_of(stakes: Iterable[Stake]) -> list[Balance]:
     """The budgets that have a limit."""
     return [Balance(m, account, limit) for m, account in stakes if (limit := limit_of(m.limit, account)) is not None]
 
 
-def margins(bounds: list[Bound]) -> tuple[int, int]:
+def margins(bounds: Iterable[Bound]) -> tuple[int, int]:
     """The least that any budget has free, below 0 if one is frozen; and the least before one is near its limit."""
     free = headroom = UNLIMITED
     for account, limit, near in bounds:

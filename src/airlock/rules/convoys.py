@@ -50,18 +50,18 @@ class Convoy:
     def _is_plain(self, call: Call, stakes: Stakes) -> bool:
         """Whether only money and the convoy's gates could stop it."""
         plan = stakes.plan
-        if plan.paused or plan.counting or plan.free or stakes.refusal or stakes.shadowed or call.client.policy.shadow:
+        if plan.paused or plan.counting or plan.free or stakes.shadowed or call.client.policy.shadow:
             return False
         if plan.breakers.tick and breaker.has_block(plan.breakers, call.client.id, plan.target.model):
             return False
-        return plan.gates == self._gates and self._now >= plan.conduct.until
+        return plan.gates is self._gates and self._now >= plan.conduct.until and not stakes.run.refusal
 
     def _admit_party(self, party: list[Call], stakes: Stakes) -> int:
         """Returns how many it took."""
         first, txn, target, mark, after_id = party[0], self._txn, self._target, self._mark, self._after_id
         run, policy = first.run, first.client.policy
         if policy.pipeline_parallel and run.pipeline:
-            party = party[: max(0, policy.pipeline_parallel - stakes.run[0][1].open)]
+            party = party[: max(0, policy.pipeline_parallel - stakes.run.stakes[0][1].open)]
         free, headroom = budgets.margins(stakes.bounds)
         limited, each = free < UNLIMITED, UNLIMITED
         if not run.task:  # each call is a task of its own

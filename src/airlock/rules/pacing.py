@@ -58,9 +58,14 @@ class Limits:
         self._work_out()
 
     @classmethod
-    def of(cls, txn: Transaction, gate: Gate) -> "Limits":
-        limits: Limits = txn.limits.get(gate) or txn.limits.setdefault(gate, cls(gate, txn.records[gate.key]))
-        return limits
+    def of(cls, txn: Transaction, gates: tuple[Gate, ...]) -> list["Limits"]:
+        """One for each gate in a generation, and one list for all the plans that pass the same gates."""
+        found: list[Limits] | None = txn.limits.get(gates)
+        if found is None:
+            found = txn.limits[gates] = [
+                txn.limits.get(gate) or txn.limits.setdefault(gate, cls(gate, txn.records[gate.key])) for gate in gates
+            ]
+        return found
 
     def _work_out(self) -> None:
         gate, learned = self.gate, self.pace.learned

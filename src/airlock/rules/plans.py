@@ -15,31 +15,58 @@ from airlock.rules.budgets import Bound, bounds_of, rearm
 from airlock.rules.calls import Call, Refusal, Run
 from airlock.rules.labels import PER_CALL
 from airlock.rules.pacing import Limits
-from airlock.rules.policy import TASK_RULE, BudgetRule, Calendar, Client, Meter, Target, shared_meter
+from airlock.rules.policy import TASK_RULE, BudgetRule, Calendar, Client, Gate, Meter, Target, shared_meter
 from airlock.rules.records import Account, Breakers, Conduct, Hold
 from airlock.rules.rulebook import Rulebook
-from airlock.rules.runs import Stake
+from airlock.rules.runs import RunTerms, Stake
 from airlock.rules.transaction import Transaction
 
 PLANS_KEPT = 32_768
-STAKES_KEPT = 512
+LINEAGES_KEPT = 256
 
 NO_ACCOUNT = Account()  # of a call that is a task of its own; never changed
+
+
+class Lineage(Struct, gc=False):
+    """The budgets that follow from a run. They are the same for all of a team's clients."""
+
+    stakes: tuple[Stake, ...]  # its pipeline's and tasks'
+    keys: tuple[str, ...]
+    lone: tuple[Stake, ...]  # that of a call which is a task of its own
+    bounds: tuple[Bound, ...]
+    amended: bool = False  # some of the accounts are copies, with a cap or parent that is not stored yet
+    refusal: Refusal | None = None  # what is wrong with the run
+
+
+_NO_LINEAGE = Lineage(stakes=(), keys=(), lone=(), bounds=())
 
 
 class Stakes(Struct, gc=False):
     """A call's budgets, with their accounts."""
 
     plan: "Plan"
-    run: list[Stake]  # its pipeline's and tasks'
-    held: list[Stake]  # every account that it is held in
+    run: Lineage
+    held: tuple[Stake, ...]  # every account that it is held in
     keys: tuple[str, ...]  # theirs
-    binding: list[Stake]  # those that may have a limit
-    shadowed: list[Stake]  # those whose rule is in shadow mode
-    bounds: list[Bound]  # of the binding ones
-    amended: bool = False  # some of the run's accounts are copies, with a cap or parent that is not stored yet
-    stored: bool = False
-    refusal: Refusal | None = None  # what is wrong with the run
+    bounds: tuple[Bound, ...]  # of the binding ones
+    shadowed: tuple[Stake, ...]  # those whose rule is in shadow mode
+    added: tuple[Stake, ...] = ()  # the binding ones of rules for its user, pipeline or task
+
+    @property
+    def binding(self) -> tuple[Stake, ...]:
+        """Those that may have a limit."""
+        return self.run.stakes + self.plan.binding + self.run.lone + self.added
+
+    def add(self, txn: Transaction, meter: Meter) -> None:
+        stake = (meter, txn.records[meter.key] if meter.key else NO_ACCOUNT)
+        if meter.key:
+            self.held += (stake,)
+            self.keys += (meter.key,)
+        if meter.shadow:
+            self.shadowed += (stake,)
+        elif meter.limit is not None:
+            self.added += (stake,)
+            self.bounds += bounds_of(stake)
 
     def hold(self, call: Call, now: int) -> Hold:
         """Of no amount yet."""
@@ -57,8 +84,7 @@ class Stakes(Struct, gc=False):
 
     def take(self, txn: Transaction, nanos: int, calls: int) -> None:
         """The only place where calls add to `held`."""
-        if not self.stored:
-            self.store_terms(txn)
+        self.store_terms(txn)
         for _, account in self.held:
             account.held += nanos
             account.open += calls
@@ -66,11 +92,10 @@ class Stakes(Struct, gc=False):
 
     def store_terms(self, txn: Transaction) -> None:
         """Once a call is admitted: its run's caps and parents, and the limits, for alerts and other processes."""
-        self.stored = True
-        if self.amended:
-            for meter, account in self.run:
+        if self.run.amended:
+            for meter, account in self.run.stakes:
                 txn.put(meter.key, account)
-            txn.stakes.clear()
+            txn.lineages.clear()
         for meter, account in self.held:
             if account.limit != meter.limit:
                 account.limit = meter.limit
@@ -82,7 +107,7 @@ class Plan:
         *("client", "target", "hold", "start", "end", "free", "paused", "counting", "undeclared", "steady_keys"),
         *("answers", "breakers_key", "generation", "gates", "breakers", "shared", "conduct"),
         *("_book", "_from_file", "_bounds", "_meters", "_per_user", "_per_run"),
-        *("_gates", "_held", "_binding", "_shadowed"),
+        *("_gates", "_held", "binding", "_shadowed", "run_terms"),
     )
 
     def __init__(
@@ -92,6 +117,7 @@ class Plan:
         ours, theirs = client.calendar.at(now), target.calendar.at(now)
         self.client, self.target, self._book, self.free = client, target, book, tags is None
         self.start, self.end = max(ours.start, theirs.start), min(ours.end, theirs.end)
+        self.run_terms = runs.terms_of(client)
         self._gates = target.gates if self.free else client.gates + target.gates  # the model's last
         self.hold = Hold(  # what its calls' holds have in common
             call="",
@@ -105,7 +131,7 @@ class Plan:
             model=target.model,
             nanos=0,
             accounts=(),
-            paces=tuple([gate.key for gate in self._gates]),
+            paces=_keys_of(self._gates),
             account=target.account,
             tags=tuple(dict.fromkeys(client.tags + tags)) if tags else client.tags,
             name=model_name,
@@ -160,42 +186,36 @@ class Plan:
         client, target, records = self.client, self.target, txn.records
         txn.keep(self.steady_keys)
         self.generation, self.hold.owner = txn.generation, txn.node
-        self.gates = [Limits.of(txn, gate) for gate in self._gates]
+        self.gates = Limits.of(txn, self._gates)
         self.breakers: Breakers = records[self.breakers_key]
         self.shared: Breakers = records[keys.breakers(target.provider)]
         self.conduct: Conduct = records[keys.conduct(client.id)]
-        self._held, self._binding, self._shadowed = list[Stake](), list[Stake](), list[Stake]()
-        self._bounds: list[Bound] = []
+        self._held = self.binding = self._shadowed = tuple[Stake, ...]()
+        self._bounds: tuple[Bound, ...] = ()
         for meter in self._meters:
             stake, bounds = txn.limits.get(meter) or _bind(txn, meter)
-            self._held.append(stake)
-            if meter.limit is not None:
-                (self._shadowed if meter.shadow else self._binding).append(stake)
-                self._bounds += () if meter.shadow else bounds
+            self._held += (stake,)
+            if meter.limit is not None and meter.shadow:
+                self._shadowed += (stake,)
+            elif meter.limit is not None:
+                self.binding += (stake,)
+                self._bounds += bounds
 
     def stakes(self, txn: Transaction, run: Run, user: str, now: int) -> Stakes:
+        own: Lineage = txn.lineages.get((self.run_terms, run)) or _lineage(txn, self.run_terms, run)
         if self.free:
-            stopped = [stake for stake in runs.lineage(txn, self.client, run) if stake[1].stopped]
-            return Stakes(plan=self, run=[], held=[], keys=(), binding=stopped, shadowed=[], bounds=bounds_of(stopped))
-        own = runs.lineage(txn, self.client, run)
-        bounds = bounds_of(own) + self._bounds if own else self._bounds.copy()
-        named = tuple([meter.key for meter, _ in own])
+            stopped = tuple([stake for stake in own.stakes if stake[1].stopped])
+            return Stakes(self, _NO_LINEAGE, held=(), keys=(), bounds=bounds_of(*stopped), shadowed=(), added=stopped)
         stakes = Stakes(
-            self, own, own + self._held, named + self.hold.accounts, own + self._binding, self._shadowed, bounds
+            self, own, own.stakes + self._held, own.keys + self.hold.accounts, own.bounds + self._bounds, self._shadowed
         )
-        stakes.refusal = runs.check(self.client, run, own)
-        for meter, account in own:
-            if account is not txn.records[meter.key]:
-                stakes.amended = True
-        if not run.task and (limit := runs.tighter(self.client.task_limit, run.task_cap)) is not None:
-            _add(txn, stakes, Meter("", "task", "", limit, None, TASK_RULE))
         if user:
             for each in self._per_user:
-                key = each.key + keys.of_team(user, self.client.team)
-                _add(txn, stakes, Meter(key, "user", user, each.limit, each.resets_at, each.rule, each.shadow))
+                key = each.key + keys.of_team(user, self.hold.team)
+                stakes.add(txn, Meter(key, "user", user, each.limit, each.resets_at, each.rule, each.shadow))
         if self._per_run or self._book.names_runs or user in self._book.by_user:
-            for meter in self.run_meters(named, user, bool(run.task), now):
-                _add(txn, stakes, meter)
+            for meter in self.run_meters(own.keys, user, bool(run.task), now):
+                stakes.add(txn, meter)
         return stakes
 
     def run_meters(self, accounts: Sequence[str], user: str, has_task: bool, now: int) -> list[Meter]:
@@ -210,30 +230,46 @@ class Plan:
         rules = [(serial, self._rule(serial)) for serial in serials]
         return [rule.meter(n, value, now) for n, rule in rules for value in labels.budgets_of(rule, known)]
 
-    def keys_by_rule(self, accounts: list[str], user: str, now: int) -> list[str]:
-        found = [meter.key + keys.of_team(user, self.client.team) for meter in self._per_user] if user else []
+    def keys_for(self, txn: Transaction, run: Run, user: str, now: int) -> list[str]:
+        """Those of its call's records that may not be cached."""
+        found = [] if (self.run_terms, run) in txn.lineages else runs.named_keys(self.hold.team, run)
+        if self.generation != txn.generation:
+            found += self.steady_keys
+        for each in self._per_user if user else ():
+            if (key := each.key + keys.of_team(user, self.hold.team)) not in txn.records:
+                found.append(key)
+                txn.kept.add(key)  # users come back, as runs do not
         if self._per_run or self._book.names_runs or user in self._book.by_user:
-            found += [meter.key for meter in self.run_meters(accounts, user, True, now) if meter.key]
+            named = runs.named_keys(self.hold.team, run)
+            found += [meter.key for meter in self.run_meters(named, user, True, now) if meter.key]
         return found
 
 
-def _bind(txn: Transaction, meter: Meter) -> tuple[Stake, list[Bound]]:
+@lru_cache(maxsize=1024)
+def _keys_of(gates: tuple[Gate, ...]) -> tuple[str, ...]:
+    return tuple([gate.key for gate in gates])
+
+
+def _lineage(txn: Transaction, terms: RunTerms, run: Run) -> Lineage:
+    stakes, named, amended = tuple(runs.lineage(txn, terms, run)), tuple[str, ...](), False
+    for meter, account in stakes:
+        named += (meter.key,)
+        amended = amended or account is not txn.records[meter.key]
+    limit = None if run.task else runs.tighter(terms.task_limit, run.task_cap)
+    lone = () if limit is None else ((Meter("", "task", "", limit, None, TASK_RULE), NO_ACCOUNT),)
+    found = Lineage(stakes, named, lone, bounds_of(*stakes, *lone), amended, runs.check(terms, run, stakes))
+    if len(txn.lineages) >= LINEAGES_KEPT:
+        txn.lineages.clear()
+    if not amended:  # a copy would not follow its account
+        txn.lineages[terms, run] = found
+    return found
+
+
+def _bind(txn: Transaction, meter: Meter) -> tuple[Stake, tuple[Bound, ...]]:
     """Once in each generation, for all plans."""
     stake = (meter, txn.records[meter.key])
-    bound = txn.limits[meter] = (stake, bounds_of([stake]))
+    bound = txn.limits[meter] = (stake, bounds_of(stake))
     return bound
-
-
-def _add(txn: Transaction, stakes: Stakes, meter: Meter) -> None:
-    stake = (meter, txn.records[meter.key] if meter.key else NO_ACCOUNT)
-    if meter.key:
-        stakes.held.append(stake)
-        stakes.keys += (meter.key,)
-    if meter.shadow:
-        stakes.shadowed = [*stakes.shadowed, stake]
-    elif meter.limit is not None:
-        stakes.binding.append(stake)
-        stakes.bounds += bounds_of([stake])
 
 
 @lru_cache(maxsize=1024)
@@ -268,33 +304,19 @@ def plan_for(
 
 
 def stakes_for(txn: Transaction, call: Call, target: Target, now: int) -> Stakes:
-    tags = None if call.free else call.tags
-    stakes: Stakes | None = txn.stakes.get(key := (call.client, target, call.model, tags, call.run, call.user))
-    if stakes is None or not stakes.plan.start <= now < stakes.plan.end:
-        stakes = plan_for(txn, call.client, target, call.model, tags, now).stakes(txn, call.run, call.user, now)
-        if len(txn.stakes) >= STAKES_KEPT:
-            txn.stakes.clear()
-        if not (stakes.amended or stakes.plan.undeclared):  # a copy would not follow its account
-            txn.stakes[key] = stakes
-    return stakes
+    plan = plan_for(txn, call.client, target, call.model, None if call.free else call.tags, now)
+    return plan.stakes(txn, call.run, call.user, now)
 
 
 def keys_for(txn: Transaction, call: Call, now: int) -> list[str]:
     """The records that admission is likely to need, so that a batch can load them at once. Reads none itself."""
-    client, tags = call.client, None if call.free else call.tags
+    book, tags = txn.rulebook or rulebook.last_known(txn), None if call.free else call.tags
     found: list[str] = []
     if call.id <= txn.used or not call.id.startswith(txn.node):  # any other is known to be new
         found += (keys.hold(call.id), keys.estimate(call.id))
     for candidate in call.candidates:
-        if (client, candidate.target, call.model, tags, call.run, call.user) in txn.stakes:
-            continue
-        book = txn.rulebook or rulebook.last_known(txn)
-        found += (named := runs.named_keys(client.team, call.run))
-        plan = _look_up(book, client, candidate.target, call.model, tags, now)
-        if plan.generation != txn.generation:
-            found += plan.steady_keys
-        if book.books:
-            found += plan.keys_by_rule(named, call.user, now)
+        plan = _look_up(book, call.client, candidate.target, call.model, tags, now)
+        found += plan.keys_for(txn, call.run, call.user, now)
         if plan.undeclared:
             txn.undeclared.update(plan.undeclared)
     return found

@@ -15,7 +15,7 @@ class Record(Struct, array_like=True, gc=False):
     pass
 
 
-class Account(Record, omit_defaults=True):
+class Account(Record):
     """The balance of one budget in one period."""
 
     spent: int = 0

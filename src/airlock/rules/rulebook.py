@@ -110,7 +110,6 @@ def revise(txn: Transaction) -> Edition:
     """Make every process read the rules again, and judge its waiting calls by them."""
     edition: Edition = txn.edit(keys.EDITION)
     edition.stamp = txn.new_stamp()
-    txn.stakes.clear()
     return edition
 
 

@@ -1,5 +1,9 @@
 """The accounts of a call's pipeline, its task and the task's ancestors."""
 
+from collections.abc import Sequence
+from functools import lru_cache
+
+from msgspec import Struct
 from msgspec.structs import replace
 
 from airlock.rules import keys
@@ -9,6 +13,29 @@ from airlock.rules.records import Account
 from airlock.rules.transaction import Transaction
 
 Stake = tuple[Meter, Account]
+
+
+class RunTerms(Struct, frozen=True, cache_hash=True):
+    """All that a run's budgets take from its client."""
+
+    team: str
+    pipeline_limit: int | None
+    task_limit: int | None
+    max_task_depth: int
+    require_pipeline: bool
+
+
+_shared_terms = lru_cache(maxsize=1024)(RunTerms)
+
+
+def terms_of(client: Client) -> RunTerms:
+    return _shared_terms(
+        team=client.team,
+        pipeline_limit=client.pipeline_limit,
+        task_limit=client.task_limit,
+        max_task_depth=client.policy.max_task_depth,
+        require_pipeline=client.policy.require_pipeline,
+    )
 
 
 def tighter(one: int | None, other: int | None) -> int | None:
@@ -38,28 +65,28 @@ def fetch_ancestors(txn: Transaction, fetched: list[str]) -> None:
         fetched = txn.fetch([keys.task(child.team, child.pipeline, parent) for child, parent in names])
 
 
-def lineage(txn: Transaction, client: Client, run: Run) -> list[Stake]:
+def lineage(txn: Transaction, terms: RunTerms, run: Run) -> list[Stake]:
     """The pipeline first. Where the run names a new cap or parent, the account is an amended copy, which is stored
     only if the call is admitted."""
     stakes: list[Stake] = []
-    records, team = txn.records, client.team
+    records, team = txn.records, terms.team
     if run.pipeline:
         account: Account = records[key := keys.pipeline(team, run.pipeline)]
         if run.pipeline_cap is not None:
             account = _amended(account, run.pipeline_cap, run.sets_caps, "")
-        stakes.append((Meter(key, "pipeline", run.pipeline, client.pipeline_limit, None, PIPELINE_RULE), account))
+        stakes.append((Meter(key, "pipeline", run.pipeline, terms.pipeline_limit, None, PIPELINE_RULE), account))
     task, said = run.task or run.parent, run if run.task else run.above
     seen: tuple[str, ...] = ()
-    while task and task not in seen and len(seen) <= client.policy.max_task_depth:  # a cycle just ends the line
+    while task and task not in seen and len(seen) <= terms.max_task_depth:  # a cycle just ends the line
         seen += (task,)
         account = records[key := keys.task(team, run.pipeline, task)]
         if said and said.task == task:
             if said.parent or said.task_cap is not None:
                 account = _amended(account, said.task_cap, said.sets_caps, said.parent)
             said = said.above
-        stakes.append((Meter(key, "task", task, client.task_limit, None, TASK_RULE), account))
+        stakes.append((Meter(key, "task", task, terms.task_limit, None, TASK_RULE), account))
         task = account.parent
-    return _merged(stakes + lineage(txn, client, run.outer)) if run.outer else stakes
+    return _merged(stakes + lineage(txn, terms, run.outer)) if run.outer else stakes
 
 
 def _merged(stakes: list[Stake]) -> list[Stake]:
@@ -78,10 +105,10 @@ def _amended(account: Account, cap: int | None, sets_cap: bool, parent: str) -> 
     return account if (cap, parent) == (account.cap, account.parent) else replace(account, cap=cap, parent=parent)
 
 
-def check(client: Client, run: Run, stakes: list[Stake]) -> Refusal | None:
-    if not run.pipeline and client.policy.require_pipeline:
+def check(terms: RunTerms, run: Run, stakes: Sequence[Stake]) -> Refusal | None:
+    if not run.pipeline and terms.require_pipeline:
         return Refusal("request", "pipeline_required", "Every call must name its run. Send X-Airlock-Pipeline.")
-    most = client.policy.max_task_depth
+    most = terms.max_task_depth
     if len(stakes) >= most and sum(meter.scope == "task" for meter, _ in stakes) + (not run.task) > most:
         advice = "Stop the recursion, or raise rate_limits.max_task_depth."
         return Refusal(

@@ -11,7 +11,7 @@ from airlock.rules.ledger import Entry
 from airlock.rules.policy import Audience, BudgetRule
 from airlock.rules.records import BLANKS, KINDS
 
-MOST_KEPT = 100_000
+MOST_KEPT = 200_000
 MOST_PASSING = 8192
 PAGE = 2000
 
@@ -56,7 +56,7 @@ class Transaction:
         self.records = Records(self.fetch)
         self.generation = 0  # advances when what plans have taken from the records is out of date
         self.limits: dict[object, Any] = {}  # by gate or meter; they refer to records too
-        self.stakes: dict[object, Any] = {}  # those of recent calls, until a run's lineage or any record is replaced
+        self.lineages: dict[object, Any] = {}  # those of recent runs, until any of their records is replaced
         self.rulebook: Any = None
         self.undeclared: set[BudgetRule] = set()  # rules of this process's file that need a book
         self.changed: set[str] = set()
@@ -64,7 +64,7 @@ class Transaction:
         self.freed: list[str] = []  # keys whose waiters should look again
         self.notices: list[dict[str, Any]] = []  # events for the operator
         self.refusing: dict[str, Any] = {}  # budgets that have refused a call, and admitted none since
-        self._kept: set[str] = set()
+        self.kept: set[str] = set()  # records that stay cached for this generation
         self._trimmed = 0  # how many of the oldest records are known to be kept
         self._stamps = count(1)
 
@@ -96,18 +96,18 @@ class Transaction:
     def keep(self, wanted: Sequence[str]) -> None:
         """Load records, and keep them cached for this generation."""
         self.fetch(wanted)
-        self._kept.update(wanted)
+        self.kept.update(wanted)
 
     def trim(self) -> None:
         """Bound the cache, between batches. Records of ids that come and go make way for those that plans use."""
         records = self.records
-        if len(self._kept) > MOST_KEPT:
+        if len(self.kept) > MOST_KEPT:
             self.forget()
-        elif len(records) > len(self._kept) + MOST_PASSING:
+        elif len(records) > len(self.kept) + MOST_PASSING:
             newer = [records.popitem() for _ in range(len(records) - self._trimmed)]
-            records.update([item for item in newer if item[0] in self._kept])
+            records.update([item for item in newer if item[0] in self.kept])
             self._trimmed = len(records)
-            self.stakes.clear()
+            self.lineages.clear()
 
     def forget(self) -> None:
         self.records.clear()
@@ -115,19 +115,19 @@ class Transaction:
 
     def evict(self, unchanged: Iterable[str]) -> None:
         """These records were deleted behind the cache."""
-        self.stakes.clear()
+        self.lineages.clear()
         for key in unchanged:
             self.records.pop(key, None)
-            if key in self._kept:
+            if key in self.kept:
                 self.unbind()
 
     def unbind(self) -> None:
         """Have plans read their records and limits afresh."""
         self.generation += 1
-        self._kept.clear()
+        self.kept.clear()
         self._trimmed = 0
         self.limits.clear()
-        self.stakes.clear()
+        self.lineages.clear()
 
     def new_stamp(self) -> str:
         """Never repeats, even after a transaction that was rolled back."""
@@ -140,7 +140,7 @@ class Transaction:
 
     def put(self, key: str, record: object) -> None:
         """Store a record, or with None delete it."""
-        if key in self._kept and record is not self.records.get(key):
+        if key in self.kept and record is not self.records.get(key):
             self.unbind()
         self.records[key] = record
         self.changed.add(key)

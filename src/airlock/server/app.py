@@ -17,7 +17,7 @@ from airlock.engine.operations import STORE_DOWN
 from airlock.errors import InvalidRequest, InvalidValue, StoreUnavailable
 from airlock.gateway import identity, refusals
 from airlock.gateway.gateway import Gateway
-from airlock.gateway.labels import read_labels
+from airlock.gateway.labels import read_tags, read_user
 from airlock.gateway.telemetry import CallEvent
 from airlock.http.exchange import Exchange, Intake
 from airlock.objects.dispatcher import Objects
@@ -162,7 +162,8 @@ class App:
         if isinstance(client := await gateway.authenticate(exchange), Refusal):
             refusals.send(exchange, client)
             return
-        run, labels = identity.read_run(exchange.headers, gateway.pinned), read_labels(exchange.headers, client)
+        headers = exchange.headers
+        run, labels = identity.read_run(headers, gateway.pinned), (read_user(headers), read_tags(headers, client.tags))
         people = await self._module("admin.people")
         rows = await people.own_budgets(Context(gateway, client.name, exchange.peer, client), run, *labels)
         exchange.respond_json(200, {"budgets": rows}, b"cache-control: no-store\r\n")
