@@ -58,6 +58,26 @@ def test_new_ids_do_not_push_clients_out_of_the_cache(monkeypatch):
     assert len(node.batches.txn.records) < 3 * len(calls) + 70
 
 
+def test_users_who_come_back_are_not_loaded_again(monkeypatch):
+    monkeypatch.setattr(transaction, "MOST_PASSING", 20)
+    node = Node(budgets={"rules": [{"name": "users", "per": "user", "max_usd": 1}]})
+    node.put_rule(name="daily", per="user", period="1d", max_usd=0.25)
+    for admitted in (True, True, False):
+        loads = count_loads(node)
+        for n in range(60):
+            assert node.spend(0.1, run=Run(task=f"{len(node.answers)}"), labels={"user": f"u{n}"}) == admitted
+    assert not any(key.startswith("rule") for keys in loads for key in keys)
+
+
+def test_on_a_fleet_idle_clients_keep_no_old_copies_of_shared_records(tmp_path):
+    clock, to = Clock(), target(tpm=10**9)
+    node, other = (Node(clock, tmp_path / "db") for _ in range(2))
+    for n in range(50):
+        assert node.spend(0.1, who=f"c{n}", to=to) and other.spend(0.1, to=to)
+    plans = node.batches.txn.rulebook.plans.values()
+    assert len(plans) == 50 and sum(hasattr(plan, "gates") for plan in plans) <= 1
+
+
 @pytest.mark.parametrize("rpm", [0, 600])
 def test_small_calls_pass_another_teams_large_one_without_delaying_it(rpm):
     node, to = Node(), target(tpm=100_000, rpm=rpm)

@@ -59,7 +59,7 @@ class Limits:
 
     @classmethod
     def of(cls, txn: Transaction, gates: tuple[Gate, ...]) -> list["Limits"]:
-        """One for each gate in a generation, and one list for all the plans that pass the same gates."""
+        """One for each gate, and one list for all the plans that pass the same gates."""
         found: list[Limits] | None = txn.limits.get(gates)
         if found is None:
             found = txn.limits[gates] = [

@@ -105,7 +105,7 @@ class Stakes(Struct, gc=False):
 class Plan:
     __slots__ = (
         *("client", "target", "hold", "start", "end", "free", "paused", "counting", "undeclared", "steady_keys"),
-        *("answers", "breakers_key", "generation", "gates", "breakers", "shared", "conduct"),
+        *("answers", "breakers_key", "bound", "gates", "breakers", "shared", "conduct"),
         *("_book", "_from_file", "_bounds", "_meters", "_per_user", "_per_run"),
         *("_gates", "_held", "binding", "_shadowed", "run_terms"),
     )
@@ -150,7 +150,7 @@ class Plan:
         self.answers = keys.answers(client.id, target.model)
         others = (self.breakers_key, keys.breakers(target.provider), keys.conduct(client.id), self.answers)
         self.steady_keys = (*self.hold.accounts, *self.hold.paces, *others)
-        self.generation = -1
+        self.bound = False
 
     def _caller_labels(self) -> dict[str, list[labels.Value]]:
         client, target = self.client, self.target
@@ -182,10 +182,10 @@ class Plan:
                 self._meters += tuple([shared_meter(rule, serial, value, start) for value in values])
 
     def bind(self, txn: Transaction) -> None:
-        """Take hold of the records, which the cache then keeps until its next generation."""
+        """Take hold of the records, which the cache then keeps until it releases the plan."""
         client, target, records = self.client, self.target, txn.records
         txn.keep(self.steady_keys)
-        self.generation, self.hold.owner = txn.generation, txn.node
+        self.hold.owner = txn.node
         self.gates = Limits.of(txn, self._gates)
         self.breakers: Breakers = records[self.breakers_key]
         self.shared: Breakers = records[keys.breakers(target.provider)]
@@ -200,6 +200,11 @@ class Plan:
             elif meter.limit is not None:
                 self.binding += (stake,)
                 self._bounds += bounds
+        self.bound = True
+
+    def release(self) -> None:
+        self.bound = False
+        del self.gates, self.breakers, self.shared, self.conduct, self._held, self.binding, self._shadowed, self._bounds
 
     def stakes(self, txn: Transaction, run: Run, user: str, now: int) -> Stakes:
         own: Lineage = txn.lineages.get((self.run_terms, run)) or _lineage(txn, self.run_terms, run)
@@ -233,7 +238,7 @@ class Plan:
     def keys_for(self, txn: Transaction, run: Run, user: str, now: int) -> list[str]:
         """Those of its call's records that may not be cached."""
         found = [] if (self.run_terms, run) in txn.lineages else runs.named_keys(self.hold.team, run)
-        if self.generation != txn.generation:
+        if not self.bound:
             found += self.steady_keys
         for each in self._per_user if user else ():
             if (key := each.key + keys.of_team(user, self.hold.team)) not in txn.records:
@@ -266,7 +271,7 @@ def _lineage(txn: Transaction, terms: RunTerms, run: Run) -> Lineage:
 
 
 def _bind(txn: Transaction, meter: Meter) -> tuple[Stake, tuple[Bound, ...]]:
-    """Once in each generation, for all plans."""
+    """Once for all plans."""
     stake = (meter, txn.records[meter.key])
     bound = txn.limits[meter] = (stake, bounds_of(stake))
     return bound
@@ -290,6 +295,7 @@ def _look_up(
     if plan is None or not plan.start <= now < plan.end:
         if len(book.plans) >= PLANS_KEPT:
             book.plans.clear()
+            book.bound.clear()
         plan = book.plans[key] = Plan(book, client, target, model, tags, now)
     return plan
 
@@ -297,9 +303,10 @@ def _look_up(
 def plan_for(
     txn: Transaction, client: Client, target: Target, model: str, tags: tuple[str, ...] | None, now: int
 ) -> Plan:
-    plan = _look_up(rulebook.current(txn), client, target, model, tags, now)
-    if plan.generation != txn.generation:
+    plan = _look_up(book := rulebook.current(txn), client, target, model, tags, now)
+    if not plan.bound:
         plan.bind(txn)
+        book.bound[client, target, model, tags] = plan
     return plan
 
 

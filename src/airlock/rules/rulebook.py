@@ -52,7 +52,13 @@ class Rulebook:
         self.declared = {self.rules[n].shape: book for n, book in self.books.items() if not book.run_time}
         self.closes_at = min(map(_closes_at, self.declared.values()), default=None)
         self.plans: dict[object, Any] = {}
+        self.bound: dict[object, Any] = {}  # those of them that refer to records
         self._policies: dict[tuple[int, int], tuple[object, dict[int, BudgetRule], list[BudgetRule]]] = {}
+
+    def release_plans(self) -> None:
+        """At once, or each idle client would keep its own old copy of the records that all clients share."""
+        while self.bound:
+            self.bound.popitem()[1].release()
 
     def _sort_out(self, rules: Iterable[BudgetRule], now: int) -> tuple[dict[int, BudgetRule], list[BudgetRule]]:
         books = [(self.declared.get(rule.shape), rule) for rule in rules]

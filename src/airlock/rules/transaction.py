@@ -54,7 +54,6 @@ class Transaction:
         self.audience: Audience = "gateway"
         self.used = ""  # the highest of this process's ids that an earlier batch may have stored
         self.records = Records(self.fetch)
-        self.generation = 0  # advances when what plans have taken from the records is out of date
         self.limits: dict[object, Any] = {}  # by gate or meter; they refer to records too
         self.lineages: dict[object, Any] = {}  # those of recent runs, until any of their records is replaced
         self.rulebook: Any = None
@@ -64,7 +63,7 @@ class Transaction:
         self.freed: list[str] = []  # keys whose waiters should look again
         self.notices: list[dict[str, Any]] = []  # events for the operator
         self.refusing: dict[str, Any] = {}  # budgets that have refused a call, and admitted none since
-        self.kept: set[str] = set()  # records that stay cached for this generation
+        self.kept: set[str] = set()  # records that stay cached until `unbind`
         self._trimmed = 0  # how many of the oldest records are known to be kept
         self._stamps = count(1)
 
@@ -94,7 +93,7 @@ class Transaction:
             self.records.update(blanks | found)
 
     def keep(self, wanted: Sequence[str]) -> None:
-        """Load records, and keep them cached for this generation."""
+        """Load records, and keep them cached until `unbind`."""
         self.fetch(wanted)
         self.kept.update(wanted)
 
@@ -123,7 +122,8 @@ class Transaction:
 
     def unbind(self) -> None:
         """Have plans read their records and limits afresh."""
-        self.generation += 1
+        if self.rulebook:
+            self.rulebook.release_plans()
         self.kept.clear()
         self._trimmed = 0
         self.limits.clear()

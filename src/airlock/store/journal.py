@@ -20,7 +20,8 @@ from airlock.rules import keys
 from airlock.rules.records import SCOPES
 from airlock.rules.transaction import key_range
 
-JOURNALED = tuple(map(keys.under, (*SCOPES, "pace", "answers")))  # the kinds that calls change, and never delete
+# What calls change and never delete, and of which there may be many.
+JOURNALED = (*map(keys.under, (*SCOPES, "answers")), keys.pace("client", ""), keys.pace("team", ""))
 
 # An era ends once folding it is cheap beside having written it, or it would be slow for a new process to read.
 LEAST_BYTES, BYTES_FOR_EACH_KEY, MOST_BYTES = 32 << 10, 1 << 10, 6 << 20
