@@ -45,6 +45,7 @@ PROVIDER_HEADERS = {
     "x-content-type-options": "nosniff",
     "alt-svc": "clear",
 }
+SMALL_CALL = request(prompt=MARK + speed.TEXT[:830].replace(MARK, "") + MARK)
 STALL_PATIENCE = 5
 WARMING_TURNS = 2
 
@@ -80,11 +81,10 @@ def _gateways(run):
 
 def calls(run):
     """Agent turns and 1 KB calls, all different, over TLS."""
-    small = request(prompt=MARK + speed.TEXT[:830].replace(MARK, "") + MARK)
     for label, call, sent, answered in (
         ("250 KB agent turns", agent_turn(), {}, {}),
-        ("1 KB calls", small, {}, {}),
-        ("1 KB calls with full headers", small, SDK_HEADERS, PROVIDER_HEADERS),
+        ("1 KB calls", SMALL_CALL, {}, {}),
+        ("1 KB calls with full headers", SMALL_CALL, SDK_HEADERS, PROVIDER_HEADERS),
     ):
         with (
             relays.instant_upstream(run.fresh_folder(), answered) as upstream,

@@ -1,14 +1,16 @@
 """What many rules, keys, users and ids add to a call."""
 
 import contextlib
-from statistics import median
+from statistics import mean
 
 from bench import relays, speed
+from bench.headline import NUMBERED, SMALL_CALL, agent_turn
 from bench.relays import PLENTY
 from bench.rig import calls_for_a_cpu_second, wrk
 
 RULES, KEYS, USERS, TEAMS = 1000, 10_000, 100_000, 20
-TURNS, SECONDS = 9, 1
+TURNS, SECONDS = 16, 1
+SEEDED, AT_RANDOM = "seeded = seeded or math.randomseed(n) or true", "math.random(1e9)"
 
 
 def _document(upstream, rules, keys):
@@ -22,53 +24,59 @@ def _document(upstream, rules, keys):
     return document
 
 
-def _each_call(keys, users=0, new_task=False):
-    lines = [f'headers["authorization"] = string.format("Bearer sk-bench-key-%08d", n % {keys})']
-    lines += [f'headers["x-airlock-user"] = "user-" .. n % {users}'] * bool(users)
-    return "; ".join(lines + [speed.NEW_IDS] * new_task)
+def _caller(keys, users, number):
+    """Lua that makes the call that of a key, or of a user and the user's key."""
+    lines = [f"local who = {number} % {users or keys}"]
+    lines += [f'headers["authorization"] = string.format("Bearer sk-bench-key-%08d", who % {keys})']
+    return "; ".join(lines + ['headers["x-airlock-user"] = "user-" .. who'] * bool(users))
+
+
+class Side:
+    """A gateway whose callers have all made a call. From then on they call in random order, as real ones do: callers
+    that took turns would have their rows next to each other on disk."""
+
+    def __init__(self, run, relay, keys, users=0, new_task=False):
+        self.run, self.relay = run, relay
+        self.each_call = "; ".join([NUMBERED, _caller(keys, users, AT_RANDOM), *[speed.NEW_IDS] * new_task])
+        seconds, in_turn = SECONDS, _caller(keys, users, "n")
+        while seconds * wrk(relay, *SMALL_CALL, run.folder, seconds, each_call=in_turn) < max(keys, users):
+            seconds *= 4
+
+    def microseconds(self, call, connections):
+        options = {"connections": connections, "each_call": f"{SEEDED}; {self.each_call}"}
+        return 1e6 / calls_for_a_cpu_second(self.relay, *call, self.run.folder, SECONDS, **options)
 
 
 def _compare(run, upstream, label, few, many):
-    """By the relay's CPU time for each call, in turns, once every key has made a call."""
+    """By the relay's CPU time for each call, in turns. Upkeep comes in lumps, which a median would leave out."""
     with contextlib.ExitStack() as stack:
         sides = [
-            (stack.enter_context(relays.airlock(run.fresh_folder(), upstream.url, document)), each_call)
-            for document, each_call in (few, many)
+            Side(run, stack.enter_context(relays.airlock(run.fresh_folder(), upstream.secure_url, document)), **callers)
+            for document, callers in (few, many)
         ]
-
-        def microseconds(relay, each_call, connections):
-            options = {"connections": connections, "each_call": each_call}
-            return 1e6 / calls_for_a_cpu_second(relay, *speed.sized(1), run.folder, SECONDS, **options)
-
-        for relay, each_call in sides:
-            seconds = SECONDS
-            while seconds * wrk(relay, *speed.sized(1), run.folder, seconds, each_call=each_call) < KEYS:
-                seconds *= 2
-        for connections, name in ((64, "64 at a time"), (1, "One at a time")):
-            turns = [[microseconds(*side, connections) for side in sides] for _ in range(TURNS)]
-            run.record(f"{label}: cost of a call over that with one of each", name, median(b / a for a, b in turns))
-            run.record(f"{label}: CPU for a call, µs", name, median(b for _, b in turns))
-            run.record(f"{label}: memory, MB", name, sides[1][0].megabytes())
+        for name, call, connections in (
+            ("1 KB, 64 at a time", SMALL_CALL, 64),
+            ("1 KB, one at a time", SMALL_CALL, 1),
+            ("Agent turns", agent_turn(), 64),
+        ):
+            turns = [[side.microseconds(call, connections) for side in sides] for _ in range(TURNS)]
+            one, all_of_them = map(mean, zip(*turns, strict=True))
+            run.record(f"{label}: cost of a call over that with one of each", name, all_of_them / one)
+            run.record(f"{label}: CPU added to a call, µs", name, all_of_them - one)
+            run.record(f"{label}: memory, MB", name, sides[1].relay.megabytes())
 
 
 def rules(run):
     """A call's cost with 1,000 rules and 10,000 keys: when one caller is busy, and when each call is another's."""
     with relays.instant_upstream(run.folder) as upstream:
-        one_of_each, many = (_document(upstream.url, 1, 1), _each_call(1, 1)), _document(upstream.url, RULES, KEYS)
-        for label, each_call in (
-            ("1,000 rules and 10,000 keys, of which one calls", _each_call(1, 1)),
-            ("1,000 rules, and 10,000 keys and 100,000 users calling in turn", _each_call(KEYS, USERS)),
-        ):
-            _compare(run, upstream, label, one_of_each, (many, each_call))
+        one, everyone = {"keys": 1, "users": 1}, {"keys": KEYS, "users": USERS}
+        few, many = _document(upstream.secure_url, 1, 1), _document(upstream.secure_url, RULES, KEYS)
+        _compare(run, upstream, "1,000 rules and 10,000 keys, of which one calls", (few, one), (many, one))
+        _compare(run, upstream, "1,000 rules; 10,000 keys and 100,000 users all call", (few, one), (many, everyone))
 
 
 def new_tasks(run):
     """A call's cost with a new task each time, on 10,000 keys and on one."""
     with relays.instant_upstream(run.folder) as upstream:
-        _compare(
-            run,
-            upstream,
-            "10,000 keys, with a new task on each call",
-            (_document(upstream.url, 0, 1), _each_call(1, new_task=True)),
-            (_document(upstream.url, 0, KEYS), _each_call(KEYS, new_task=True)),
-        )
+        few, many = ((_document(upstream.secure_url, 0, n), {"keys": n, "new_task": True}) for n in (1, KEYS))
+        _compare(run, upstream, "10,000 keys, with a new task on each call", few, many)
