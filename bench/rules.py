@@ -32,33 +32,42 @@ def _caller(keys, users, number):
 
 
 class Side:
-    """A gateway whose callers have all made a call. From then on they call in random order, as real ones do: callers
-    that took turns would have their rows next to each other on disk."""
+    def __init__(self, relay, folder, keys, users=0, new_task=False):
+        self.relay, self.folder, self.keys, self.users, self.new_task = relay, folder, keys, users, new_task
 
-    def __init__(self, run, relay, keys, users=0, new_task=False):
-        self.run, self.relay = run, relay
-        self.each_call = "; ".join([NUMBERED, _caller(keys, users, AT_RANDOM), *[speed.NEW_IDS] * new_task])
-        seconds, in_turn = SECONDS, _caller(keys, users, "n")
-        while seconds * wrk(relay, *SMALL_CALL, run.folder, seconds, each_call=in_turn) < max(keys, users):
-            seconds *= 4
+    def _options(self, connections, first, number):
+        lines = [first, NUMBERED, _caller(self.keys, self.users, number), *[speed.NEW_IDS] * self.new_task]
+        return {"connections": connections, "each_call": "; ".join(lines)}
+
+    def call_in_turn(self, call, first):
+        """Returns how many did."""
+        options = self._options(64, f"turn = (turn or {first}) + 1", "turn")
+        return int(SECONDS * wrk(self.relay, *call, self.folder, SECONDS, **options) * 0.9)  # wrk's last may not end
 
     def microseconds(self, call, connections):
-        options = {"connections": connections, "each_call": f"{SEEDED}; {self.each_call}"}
-        return 1e6 / calls_for_a_cpu_second(self.relay, *call, self.run.folder, SECONDS, **options)
+        """In random order, as real callers come. Those that took turns would have their rows side by side on disk."""
+        options = self._options(connections, SEEDED, AT_RANDOM)
+        return 1e6 / calls_for_a_cpu_second(self.relay, *call, self.folder, SECONDS, **options)
 
 
 def _compare(run, upstream, label, few, many):
-    """By the relay's CPU time for each call, in turns. Upkeep comes in lumps, which a median would leave out."""
+    """By the relay's CPU time for each call, in turns, once every user has called and every key has used the model.
+    Upkeep comes in lumps, which a median would leave out."""
     with contextlib.ExitStack() as stack:
         sides = [
-            Side(run, stack.enter_context(relays.airlock(run.fresh_folder(), upstream.secure_url, document)), **callers)
-            for document, callers in (few, many)
+            Side(
+                stack.enter_context(relays.airlock(run.fresh_folder(), upstream.secure_url, it)), run.folder, **callers
+            )
+            for it, callers in (few, many)
         ]
-        for name, call, connections in (
-            ("1 KB, 64 at a time", SMALL_CALL, 64),
-            ("1 KB, one at a time", SMALL_CALL, 1),
-            ("Agent turns", agent_turn(), 64),
+        for name, call, connections, callers in (
+            ("1 KB, 64 at a time", SMALL_CALL, 64, sides[1].users or sides[1].keys),
+            ("1 KB, one at a time", SMALL_CALL, 1, 0),
+            ("Agent turns", agent_turn(), 64, sides[1].keys),
         ):
+            called = 0
+            while called < callers:
+                called += [side.call_in_turn(call, called) for side in sides][1]
             turns = [[side.microseconds(call, connections) for side in sides] for _ in range(TURNS)]
             one, all_of_them = map(mean, zip(*turns, strict=True))
             run.record(f"{label}: cost of a call over that with one of each", name, all_of_them / one)
