@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import uvloop
 
 from airlock.rules.periods import DAY, Period, iso
-from airlock.store import index, open_store, totals
+from airlock.store import index, open_store, rolling, totals
 from airlock.store.base import LEDGER_COLUMNS
 from airlock.store.copy import TABLES
 from bench import load, relays, speed
@@ -62,7 +62,7 @@ def _write_first_day(store, start):
     }
     numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {CALLS_A_DAY})"
     store.query(f"{numbers} INSERT INTO ledger ({', '.join(values)}) SELECT {', '.join(values.values())} FROM numbers")
-    while totals.roll_up(store):
+    while rolling.roll_up(store):
         pass
 
 

@@ -44,9 +44,9 @@ class Postgres:
         """As a crash would: no checkpoint, so the next start replays the log."""
         self._run("pg_ctl", "-D", "data", "-m", "immediate", "-w", "stop")
 
-    def database(self):
+    def database(self, *options):
         name = f"db{next(self._numbers)}"
-        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "airlock", name)
+        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "airlock", *options, name)
         return f"postgresql://airlock@127.0.0.1:{self.port}/{name}"
 
     def standby(self):

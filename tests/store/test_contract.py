@@ -16,7 +16,7 @@ from airlock.rules import settlement
 from airlock.rules.calls import Run
 from airlock.rules.periods import DAY, HOUR
 from airlock.rules.transaction import key_range
-from airlock.store import open_store, retention, spending, totals
+from airlock.store import open_store, retention, rolling, spending
 from airlock.store.base import SCHEMA_VERSION
 from airlock.store.copy import TABLES, copy_store
 from airlock.store.verify import verify
@@ -152,7 +152,7 @@ def test_a_hundred_threads_on_four_engines_race_for_five_places(store_url, stack
 def test_reports_are_the_same_however_much_is_rolled_up(connect, rolled):
     store = connect()
     fill(store)
-    upkeep(store, partial(totals.roll_up, most=rolled))
+    upkeep(store, partial(rolling.roll_up, most=rolled))
     assert spend(store, "team") == {"t": 12, ODD: 12}
     assert spend(store, "day", team="t") == {"2027-01-02": 2, "2027-01-03": 4, "2027-01-04": 4, "2027-01-05": 2}
     assert spend(store, "pipeline", "2027-01-03", "2027-01-03", team=ODD) == {"p0": 2, "p1": 2}
@@ -164,7 +164,7 @@ def test_reports_are_the_same_however_much_is_rolled_up(connect, rolled):
 def test_retention_changes_no_balance_or_total(connect):
     store = connect()
     fill(store)
-    upkeep(store, totals.roll_up, partial(retention.retire, before=START + 2 * DAY))
+    upkeep(store, rolling.roll_up, partial(retention.retire, before=START + 2 * DAY))
     result = verify(store)
     assert (result.entries, result.mismatches, spend(store, "team")) == (8, [], {"t": 12, ODD: 12})
 
@@ -185,7 +185,7 @@ def test_verify_names_an_account_that_the_ledger_does_not_explain(connect):
 def test_a_store_is_copied_whole_and_only_into_an_empty_one(connect, tmp_path):
     old, new, back = connect(f"sqlite:///{tmp_path}/old.db"), connect(), connect(f"sqlite:///{tmp_path}/back.db")
     fill(old)
-    upkeep(old, partial(totals.roll_up, most=10), partial(retention.retire, before=START + DAY))
+    upkeep(old, partial(rolling.roll_up, most=10), partial(retention.retire, before=START + DAY))
     assert copy_store(old, new) == copy_store(new, back) == 16
     assert back.scan(*key_range(""), 1000) == old.scan(*key_range(""), 1000)
     for table in TABLES.keys() - {"records"}:

@@ -13,7 +13,7 @@ import pytest
 
 from airlock import StoreUnavailable
 from airlock.rules.transaction import decode, key_range
-from airlock.store import call_log, index, open_store, spending, totals
+from airlock.store import call_log, index, open_store, rolling, spending
 from airlock.store.base import SCHEMA_VERSION
 from airlock.store.copy import copy_store
 from airlock.store.verify import verify
@@ -63,7 +63,7 @@ def assert_whole(store):
 
 def test_a_version_1_store_opens_whole(old, connect):
     assert_whole(store := connect())
-    upkeep(store, totals.roll_up)  # which indexes the old entries, and adds none of them to the totals again
+    upkeep(store, rolling.roll_up)  # which indexes the old entries, and adds none of them to the totals again
     assert store.query("SELECT rolled, indexed FROM meta")[0][:] == (4, 4)
     assert_whole(store)
 

@@ -14,7 +14,7 @@ from airlock.rules.calls import Outcome, Trace, Verdict
 from airlock.rules.ledger import Entry, entry_for, unpack_tags
 from airlock.rules.periods import DAY, HOUR, SECOND, midnight
 from airlock.rules.records import Hold
-from airlock.store import index, refusals, spending, totals
+from airlock.store import index, refusals, rolling, spending
 from airlock.store.base import LEDGER_COLUMNS
 from airlock.store.copy import copy_store
 from airlock.store.labels import LABELS
@@ -64,16 +64,17 @@ def passes(row, filters):
     )
 
 
-@pytest.fixture(params=[(0, 0), (5, 0), (20, 0), (0, 9), (3, 6), (4, 7), (2, 30)], ids=str)
+@pytest.fixture(params=[(0, 0), (5, 0), (20, 0), (0, 9), (3, 4), (4, 7), (1, 10), (2, 60)], ids=str)
 def ledger(request, connect, monkeypatch):
     """The steps of rolling up: first as for rows that are alike, and then as for rows that differ."""
     alike, differing = request.param
     chance = random.Random(alike + differing)
     store, entries = connect(), list(some_entries(chance))
     add(store, entries)
+    monkeypatch.setattr(rolling, "STRIDE", 20)  # so that a slice has two values
     for steps, differ in ((alike, False), (differing, True)):
-        monkeypatch.setattr(totals, "_mostly_differ", lambda store, after, differ=differ: differ)
-        upkeep(store, *[partial(totals.roll_up, most=37)] * steps)
+        monkeypatch.setattr(rolling, "_mostly_differ", lambda store, after, differ=differ: differ)
+        upkeep(store, *[partial(rolling.roll_up, most=37)] * steps)
     store.snapshot()
     return store, entries, chance
 
@@ -135,7 +136,7 @@ def test_attempts_corrections_and_refusals_fold_into_their_calls(connect, rolled
         ],
     )
     refused = RefusedCall(at=START + 1, call="b", status=429, outcome="refused_budget", name="m\0\ud800")
-    upkeep(store, lambda store: refusals.add(store, [refused]), *[partial(totals.roll_up, most=1)] * rolled)
+    upkeep(store, lambda store: refusals.add(store, [refused]), *[partial(rolling.roll_up, most=1)] * rolled)
     names = ("id", "status", "cost_usd", "attempts", "estimated", "truncated")
     assert [tuple(call[name] for name in names) for call in listed(store, limit=1)] == [
         ("a", 200, 0.1, 2, False, True),
@@ -163,30 +164,41 @@ def test_an_index_that_is_behind_the_totals_catches_up(connect):
     store, entries = connect(), list(some_entries(random.Random(1), 110))
     add(store, entries[:70])
     upkeep(
-        store, totals.roll_up, partial(index.drop, upto=70), lambda store: store.query("UPDATE meta SET indexed = 0")
+        store, rolling.roll_up, partial(index.drop, upto=70), lambda store: store.query("UPDATE meta SET indexed = 0")
     )
     add(store, entries[70:])
     for _ in range(8):
-        upkeep(store, partial(totals.roll_up, most=20, least=20))
+        upkeep(store, partial(rolling.roll_up, most=20, least=20))
         assert len(listed(store, task="task1")) == sum(row.task == "task1" for row in entries)
         assert spending.spend(store, spending.Query((), spending.Range(ZONE)))[0][0] == 110
     assert store.query("SELECT rolled, indexed FROM meta")[0][:] == (110, 110)
 
 
-def test_rows_that_differ_wait_for_more_and_a_copy_goes_on_from_any_pass(connect, tmp_path):
-    store, step = connect(), partial(totals.roll_up, most=300, least=300)
-    entries = [entry(f"c{n}", START, 1, client=f"key{n % 250}", user=f"u{n}") for n in range(600)]
-    add(store, entries[:500])
+def test_rows_that_differ_wait_for_a_window_and_add_up_after_each_slice_also_in_a_copy(connect, tmp_path, request):
+    store, step = connect(), partial(rolling.roll_up, most=300, least=300)
+    if store.dialect.name == "postgres":  # where names may sort as in a language
+        options = ("--template=template0", "--locale-provider=icu", "--icu-locale=en")
+        store = connect(request.getfixturevalue("postgres").database(*options))
+    names = [f"{'aBé_'[n % 4]}{n}" for n in range(1200)]
+    entries = [
+        entry(f"c{n}", START, 1, client=names[n % 900], user=name, pipeline=name, tags=(name,))
+        for n, name in enumerate(names)
+    ]
+    add(store, entries[:1100])
     upkeep(store, step)
-    assert totals.Progress.of(store).passes == totals.Progress.of(store).rolled == 0
-    add(store, entries[500:])
-    for number in range(6):
+    assert not any(rolling.Progress.of(store))
+    add(store, entries[1100:])
+    seen = []
+    while (now := rolling.Progress.of(store)).indexed < 1200:
+        seen.append((now.passes, bool(now.reached)))
         upkeep(store, step)
-        copy_store(store, store := connect(f"sqlite:///{tmp_path}/{number}.db"))
-        for by, groups in (("team", 1), ("client", 250), ("user", 600)):
-            found = spending.spend(store, spending.Query((by,), spending.Range(ZONE)))
-            assert (len(found), sum(row[2] for row in found)) == (groups, 600)
-    assert totals.Progress.of(store) == totals.Progress(rolled=600, rolling=600, passes=0, indexed=600)
+        copy_store(store, copy := connect(f"sqlite:///{tmp_path}/{len(seen)}.db"))
+        upkeep(copy, step)
+        for by, groups in (("team", 1), ("client", 900), ("user", 1200), ("pipeline", 1200), ("tag", 1200)):
+            for one in (store, copy):
+                found = spending.spend(one, spending.Query((by,), spending.Range(ZONE)))
+                assert (len(found), sum(row[2] for row in found)) == (groups, 1200)
+    assert len(set(seen)) == 2 * len(rolling.PASSES) and now.rolled == 1200
 
 
 def test_usual_and_unusual_entries_are_stored_as_they_were_made(connect):
@@ -203,5 +215,5 @@ def test_the_longest_labels_can_be_rolled_up(connect):
     names = ("team", "client", "provider", "model", "name", "pipeline", "task", "user")
     labels = {name: "".join(chr(chance.randrange(0x20000, 0x2A000)) for _ in range(256)) for name in names}
     add(store, [entry("a", START, 5, **labels)])
-    upkeep(store, totals.roll_up)
+    upkeep(store, rolling.roll_up)
     assert spending.spend(store, spending.Query(("client",), spending.Range(ZONE)))[0][:3] == (labels["client"], 1, 5)

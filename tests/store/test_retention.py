@@ -54,26 +54,26 @@ def test_calls_with_new_ids_leave_nothing_behind_but_sums(connect):
     batches = Batches(store, lambda: clock[0])
 
     def spend(txn, now):
-        for n in range(4200):
+        for n in range(8200):
             run, at = Run(f"p{n}", f"t{n}"), now - 70 * DAY
             settlement.record(f"c{n}", client, run, "m", 10**6, txn, at, user=f"u{n}", tags=(f"g{n}",))
 
     def upkeep():
-        for _ in range(60):
+        for _ in range(80):
             clock[0] += SECOND
             batches.run([])
 
     batches.chores.refused.append(RefusedCall(at=1, call="r", status=429, outcome="refused_budget"))
     batches.run([Job(spend)])
     upkeep()
-    assert min(sizes(store)[table] for table in ("records", "ledger", "totals", "postings")) >= 4200
+    assert min(sizes(store)[table] for table in ("records", "ledger", "totals", "postings")) >= 8200
     age(store, 70)
     batches.chores.retention = 7 * DAY
     upkeep()
     left = sizes(store)
     assert max(left.values()) < 15 and not left["refusals"], left
     assert verify(store).mismatches == []
-    assert spending.spend(store, spending.Query(("client",), spending.Range(UTC)))[0][1:3] == (4200, 4200 * 10**6)
+    assert spending.spend(store, spending.Query(("client",), spending.Range(UTC)))[0][1:3] == (8200, 8200 * 10**6)
 
 
 def test_what_is_idle_goes_and_what_is_current_stays(node):

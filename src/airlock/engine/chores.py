@@ -6,7 +6,7 @@ from airlock.rules import alerts, keys, leases
 from airlock.rules.periods import DAY, HOUR, SECOND
 from airlock.rules.retention import ledger_starts, may_forget, remains_of
 from airlock.rules.transaction import Transaction
-from airlock.store import index, refusals, retention, totals
+from airlock.store import index, refusals, retention, rolling
 from airlock.store.base import Store
 
 EVERY = SECOND
@@ -51,7 +51,7 @@ class Chores:
 
     def _roll_up(self) -> bool:
         """Only whole blocks: reports read what is left over from the ledger."""
-        rolled = totals.roll_up(self._store, least=index.BLOCK)
+        rolled = rolling.roll_up(self._store, least=index.BLOCK)
         self.wrote |= rolled
         return rolled
 

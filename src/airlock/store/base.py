@@ -36,6 +36,7 @@ class Dialect(NamedTuple):
     name: str
     serial: str
     key: str  # text that sorts by its bytes
+    bytewise: str  # makes other text sort so
     blob: str
     clustered: str
     each: str  # a table of the strings in a JSON array, in a column named `value`

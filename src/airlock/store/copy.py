@@ -4,7 +4,8 @@ from airlock.errors import ConfigError
 from airlock.rules.transaction import key_range
 from airlock.store import refusals
 from airlock.store.base import LEDGER_COLUMNS, Store
-from airlock.store.totals import MEASURES, Progress
+from airlock.store.rolling import Progress
+from airlock.store.totals import MEASURES
 
 TABLES = {
     "records": ("key", "record", "written"),

@@ -148,6 +148,7 @@ def _move_keys(store: Store) -> None:
 
 def _version_3(store: Store, today: int) -> None:
     _run(store, *(f"ALTER TABLE meta ADD COLUMN {name} BIGINT NOT NULL DEFAULT 0" for name in ("rolling", "passes")))
+    store.query("ALTER TABLE meta ADD COLUMN reached TEXT NOT NULL DEFAULT ''")
     if store.dialect.name == "sqlite":
         store.query(
             f"""CREATE TABLE journal (seq INTEGER PRIMARY KEY, {_columns("BIGINT", "era day")},

@@ -7,7 +7,7 @@ from airlock.rules import remains
 from airlock.rules.periods import DAY, SECOND
 from airlock.rules.records import Account
 from airlock.rules.transaction import decode
-from airlock.store import index, totals
+from airlock.store import index, rolling, totals
 from airlock.store.base import Store, as_list
 
 AT_ONCE = 2000
@@ -25,9 +25,9 @@ def retire(store: Store, before: int, most: int = AT_ONCE) -> int:
     expired = [seq for seq, at, _, _ in store.query(oldest, 1) if at < before]
     if not expired:
         return 0
-    if expired[0] > totals.Progress.of(store).rolled:  # traffic is so light that it never filled a block
-        totals.roll_up(store)
-    rolled = totals.Progress.of(store).rolled
+    if expired[0] > rolling.Progress.of(store).rolled:  # traffic is so light that it never filled a block
+        rolling.roll_up(store)
+    rolled = rolling.Progress.of(store).rolled
     carried: dict[str, int] = {}
     count = upto = 0
     for seq, at, nanos, accounts in store.query(oldest, most):

@@ -9,7 +9,8 @@ from airlock.rules.periods import HOUR, MINUTE, midnight
 from airlock.store import index
 from airlock.store.base import Row, Store
 from airlock.store.labels import Arguments, Filters, column, conditions, each_tag, equals
-from airlock.store.totals import GRAINS, LEDGER_SUMS, MEASURES, SUMS, Grain, Progress
+from airlock.store.rolling import Progress
+from airlock.store.totals import GRAINS, LEDGER_SUMS, MEASURES, SUMS, Grain
 
 TIMES = ("month", "day", "hour", "minute")
 
@@ -68,7 +69,8 @@ def _parts(store: Store, query: Query, mark: Arguments) -> Iterator[str]:
         progress = Progress.of(store)
         for grain, days in summed:
             yield _from_totals(query, grain, days, mark)
-            yield _from_ledger(store, query, days, [index.Span(progress.last_in(grain) + 1, index.END)], mark)
+            span, lacking = progress.left_out_of(grain, store, mark)
+            yield _from_ledger(store, query, days, [span], mark, lacking)
         inside = min(days[0] for _, days in summed), max(days[1] for _, days in summed)
         unsummed = _around(inside, unsummed[0])
     for days in unsummed:
@@ -122,13 +124,15 @@ def _from_totals(query: Query, grain: Grain, days: Days, mark: Arguments) -> str
     return f"SELECT {', '.join([*keys, *MEASURES])} FROM totals WHERE {' AND '.join(where)}"
 
 
-def _from_ledger(store: Store, query: Query, days: Days, spans: list[index.Span], mark: Arguments) -> str:
+def _from_ledger(
+    store: Store, query: Query, days: Days, spans: list[index.Span], mark: Arguments, only: Sequence[str] = ()
+) -> str:
     during, by_tag = query.during, "tag" in query.by
     names = {"month": "substr(day, 1, 7)", "minute": f"at - at % {MINUTE}"}
     names["hour"] = f"at - (at - {during.hours_start_at()}) % {HOUR}"
     where = [f"day >= {mark(days[0].isoformat())}", f"day <= {mark(days[1].isoformat())}"]
     where += [f"at {sign} {mark(at)}" for sign, at in ((">=", during.since), ("<", during.until)) if at is not None]
-    where += conditions(store, query.filters, mark)
+    where += [*only, *conditions(store, query.filters, mark)]
     if by_tag and "tag" in query.filters:
         where.append(f"tag.value = {mark(query.filters['tag'])}")
     keys = [f"{names.get(label) or column(label)} AS k{n}" for n, label in enumerate(query.by)]

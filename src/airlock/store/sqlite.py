@@ -60,6 +60,7 @@ class SqliteStore(Store):
         name="sqlite",
         serial="INTEGER",
         key="TEXT",
+        bytewise="",
         blob="BLOB",
         clustered="WITHOUT ROWID",
         each="json_each({})",
