@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 MAX_ID_LENGTH = 256
+MOST_COMPARED = 200
 
 _NOT_IN_IDS = re.compile("[\0\t\n\r\ud800-\udfff]")
 
@@ -27,4 +28,10 @@ def nearest(word: str, names: Iterable[str], likeness: float = 0.5) -> str:
     """A suggestion to end an error message with."""
     from difflib import get_close_matches
 
-    return "".join(f" Did you mean '{name}'?" for name in get_close_matches(word.lower(), list(names), 1, likeness))
+    likely = list(names)
+    for length in range(1, len(word) + 1):  # comparing is slow, and a slip leaves one end of a name as it was
+        if len(likely) <= MOST_COMPARED:
+            break
+        starts, end = (word[:length], word[:length].lower()), word[-length:].lower()
+        likely = [name for name in likely if name.startswith(starts) or name.endswith(end)]
+    return "".join(f" Did you mean '{name}'?" for name in get_close_matches(word.lower(), likely, 1, likeness))
