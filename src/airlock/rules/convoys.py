@@ -15,7 +15,8 @@ from airlock.money import MAX_CHARGE
 from airlock.rules import breaker, budgets, keys
 from airlock.rules.budgets import UNLIMITED
 from airlock.rules.calls import Call, Grant
-from airlock.rules.plans import NO_ACCOUNT, Stakes, stakes_for
+from airlock.rules.lineages import NO_ACCOUNT
+from airlock.rules.plans import Stakes, stakes_for
 from airlock.rules.transaction import Transaction
 
 _party_of = attrgetter("client", "run", "model", "user", "tags", "free")

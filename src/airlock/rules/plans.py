@@ -12,33 +12,17 @@ from msgspec.structs import replace
 
 from airlock.rules import keys, labels, rulebook, runs
 from airlock.rules.budgets import Bound, bounds_of, rearm
-from airlock.rules.calls import Call, Refusal, Run
+from airlock.rules.calls import Call, Run
 from airlock.rules.labels import PER_CALL
+from airlock.rules.lineages import NO_ACCOUNT, NO_LINEAGE, Lineage, lineage_of
 from airlock.rules.pacing import Limits
-from airlock.rules.policy import TASK_RULE, BudgetRule, Calendar, Client, Gate, Meter, Target, shared_meter
-from airlock.rules.records import Account, Breakers, Conduct, Hold
+from airlock.rules.policy import BudgetRule, Calendar, Client, Gate, Meter, Target, shared_meter
+from airlock.rules.records import Breakers, Conduct, Hold
 from airlock.rules.rulebook import Rulebook
-from airlock.rules.runs import RunTerms, Stake
+from airlock.rules.runs import Stake
 from airlock.rules.transaction import Transaction
 
 PLANS_KEPT = 32_768
-LINEAGES_KEPT = 256
-
-NO_ACCOUNT = Account()  # of a call that is a task of its own; never changed
-
-
-class Lineage(Struct, gc=False):
-    """The budgets that follow from a run. They are the same for all of a team's clients."""
-
-    stakes: tuple[Stake, ...]  # its pipeline's and tasks'
-    keys: tuple[str, ...]
-    lone: tuple[Stake, ...]  # that of a call which is a task of its own
-    bounds: tuple[Bound, ...]
-    amended: bool = False  # some of the accounts are copies, with a cap or parent that is not stored yet
-    refusal: Refusal | None = None  # what is wrong with the run
-
-
-_NO_LINEAGE = Lineage(stakes=(), keys=(), lone=(), bounds=())
 
 
 class Stakes(Struct, gc=False):
@@ -83,31 +67,26 @@ class Stakes(Struct, gc=False):
         )
 
     def take(self, txn: Transaction, nanos: int, calls: int) -> None:
-        """The only place where calls add to `held`."""
-        self.store_terms(txn)
-        for _, account in self.held:
-            account.held += nanos
-            account.open += calls
-        txn.changed.update(self.keys)
-
-    def store_terms(self, txn: Transaction) -> None:
-        """Once a call is admitted: its run's caps and parents, and the limits, for alerts and other processes."""
+        """The only place where calls add to `held`. It also stores the run's caps and parents, and the limits, which
+        alerts and other processes read."""
         if self.run.amended:
             for meter, account in self.run.stakes:
                 txn.put(meter.key, account)
             txn.lineages.clear()
         for meter, account in self.held:
+            account.held += nanos
+            account.open += calls
             if account.limit != meter.limit:
                 account.limit = meter.limit
                 rearm(account)
+        txn.changed.update(self.keys)
 
 
 class Plan:
     __slots__ = (
         *("client", "target", "hold", "start", "end", "free", "paused", "counting", "undeclared", "steady_keys"),
-        *("answers", "breakers_key", "bound", "gates", "breakers", "shared", "conduct"),
-        *("_book", "_from_file", "_bounds", "_meters", "_per_user", "_per_run"),
-        *("_gates", "_held", "binding", "_shadowed", "run_terms"),
+        *("answers", "breakers_key", "bound", "gates", "breakers", "shared", "conduct", "binding", "run_terms"),
+        *("_book", "_from_file", "_bounds", "_meters", "_per_user", "_per_run", "_gates", "_held", "_shadowed"),
     )
 
     def __init__(
@@ -207,12 +186,17 @@ class Plan:
         del self.gates, self.breakers, self.shared, self.conduct, self._held, self.binding, self._shadowed, self._bounds
 
     def stakes(self, txn: Transaction, run: Run, user: str, now: int) -> Stakes:
-        own: Lineage = txn.lineages.get((self.run_terms, run)) or _lineage(txn, self.run_terms, run)
+        own = lineage_of(txn, self.run_terms, run)
         if self.free:
             stopped = tuple([stake for stake in own.stakes if stake[1].stopped])
-            return Stakes(self, _NO_LINEAGE, held=(), keys=(), bounds=bounds_of(*stopped), shadowed=(), added=stopped)
+            return Stakes(self, NO_LINEAGE, held=(), keys=(), bounds=bounds_of(*stopped), shadowed=(), added=stopped)
         stakes = Stakes(
-            self, own, own.stakes + self._held, own.keys + self.hold.accounts, own.bounds + self._bounds, self._shadowed
+            plan=self,
+            run=own,
+            held=own.stakes + self._held,
+            keys=own.keys + self.hold.accounts,
+            bounds=own.bounds + self._bounds,
+            shadowed=self._shadowed,
         )
         if user:
             for each in self._per_user:
@@ -252,22 +236,8 @@ class Plan:
 
 @lru_cache(maxsize=1024)
 def _keys_of(gates: tuple[Gate, ...]) -> tuple[str, ...]:
+    """One copy for all plans."""
     return tuple([gate.key for gate in gates])
-
-
-def _lineage(txn: Transaction, terms: RunTerms, run: Run) -> Lineage:
-    stakes, named, amended = tuple(runs.lineage(txn, terms, run)), tuple[str, ...](), False
-    for meter, account in stakes:
-        named += (meter.key,)
-        amended = amended or account is not txn.records[meter.key]
-    limit = None if run.task else runs.tighter(terms.task_limit, run.task_cap)
-    lone = () if limit is None else ((Meter("", "task", "", limit, None, TASK_RULE), NO_ACCOUNT),)
-    found = Lineage(stakes, named, lone, bounds_of(*stakes, *lone), amended, runs.check(terms, run, stakes))
-    if len(txn.lineages) >= LINEAGES_KEPT:
-        txn.lineages.clear()
-    if not amended:  # a copy would not follow its account
-        txn.lineages[terms, run] = found
-    return found
 
 
 def _bind(txn: Transaction, meter: Meter) -> tuple[Stake, tuple[Bound, ...]]:

@@ -153,7 +153,7 @@ def record(
     """Money that was spent without a hold."""
     plan = plans.plan_for(txn, client, plans.unrouted(model), model, tags, now)
     stakes = plan.stakes(txn, run, user, now)
-    stakes.store_terms(txn)
+    stakes.take(txn, nanos=0, calls=0)
     hold = replace(plan.hold, call=call, at=now, pipeline=run.pipeline, task=run.task, user=user, accounts=stakes.keys)
     _enter(txn, hold, NEVER_SENT, "charge", nanos, 0, 0, client.policy.alert_at)
 
