@@ -1,11 +1,12 @@
 """The queue, the cache and the engine's threads under load and faults."""
 
+import tracemalloc
 from concurrent.futures import Future
 
 import pytest
 
 from airlock.engine.engine import Engine
-from airlock.engine.operations import STORE_DOWN
+from airlock.engine.operations import STORE_DOWN, Declare
 from airlock.rules import transaction
 from airlock.rules.calls import Grant, Run
 from airlock.rules.periods import SECOND
@@ -67,6 +68,23 @@ def test_users_who_come_back_are_not_loaded_again(monkeypatch):
         for n in range(60):
             assert node.spend(0.1, run=Run(task=f"{len(node.answers)}"), labels={"user": f"u{n}"}) == admitted
     assert not any(key.startswith("rule") for keys in loads for key in keys)
+
+
+def test_a_client_takes_no_more_memory_for_rules_that_are_not_its_own():
+    def bytes_for_each_client(count):
+        rules = [{"name": f"r{n}", "match": {"user": f"u{n}"}, "max_usd": 1} for n in range(count)]
+        node = Node(budgets={"monthly_team_max_usd": 100, "rules": rules})
+        node.run(Declare(node.ticket().call.client))
+        assert node.spend(0.01)
+        tickets = [node.ticket(0.01, who=f"c{n}") for n in range(200)]
+        tracemalloc.start()
+        try:
+            node.run(*tickets)
+            return tracemalloc.get_traced_memory()[0] / len(node.times(tickets))
+        finally:
+            tracemalloc.stop()
+
+    assert bytes_for_each_client(1000) < 1.5 * bytes_for_each_client(1)
 
 
 def test_on_a_fleet_idle_clients_keep_no_old_copies_of_shared_records(tmp_path):

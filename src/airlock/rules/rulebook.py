@@ -8,7 +8,8 @@ gets a new one. It opens once the ledger has been counted into it (`engine/count
 Any change gives the store's `Edition` a new stamp, so a process needs one record to know that its copy is current.
 """
 
-from collections.abc import Iterable
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -67,7 +68,7 @@ class Rulebook:
             [rule for book, rule in books if not book or now > book.seen_at + _RENEW_AFTER],
         )
 
-    def from_file(self, client: Client, now: int) -> tuple[dict[int, BudgetRule], list[BudgetRule]]:
+    def from_file(self, client: Client, now: int) -> tuple[Mapping[int, BudgetRule], list[BudgetRule]]:
         """The client's rules by their books' serials, and those that need `declare`."""
         shared = client.policy.rules
         if (key := (id(shared), now // DAY)) not in self._policies:
@@ -78,11 +79,12 @@ class Rulebook:
         if not client.rules:
             return known, undeclared
         own, more = self._sort_out(client.rules, now)
-        return known | own, undeclared + more
+        return ChainMap(own, known), undeclared + more  # not a copy of the file's rules for each client
 
     def in_force(self, client: Client, known: Labels, now: int) -> dict[int, BudgetRule]:
         """The rules that limit a client's calls, as far as these labels tell."""
-        rules = {n: self.rules[n] for n, book in self.books.items() if book.run_time} | self.from_file(client, now)[0]
+        rules = {n: self.rules[n] for n, book in self.books.items() if book.run_time}
+        rules.update(self.from_file(client, now)[0])
         return {n: rule for n, rule in rules.items() if n not in self.unopened and may_match(rule, known)}
 
     def made_at_run_time(self, name: str) -> list[Book]:
