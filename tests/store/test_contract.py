@@ -186,8 +186,12 @@ def test_a_store_is_copied_whole_and_only_into_an_empty_one(connect, tmp_path):
     old, new, back = connect(f"sqlite:///{tmp_path}/old.db"), connect(), connect(f"sqlite:///{tmp_path}/back.db")
     fill(old)
     upkeep(old, partial(rolling.roll_up, most=10), partial(retention.retire, before=START + DAY))
+    write(old, [("note\told", b"[]")])
+    upkeep(old, lambda store: store.query("UPDATE records SET written = written - 70"))
     assert copy_store(old, new) == copy_store(new, back) == 16
     assert back.scan(*key_range(""), 1000) == old.scan(*key_range(""), 1000)
+    dated = {row for row in old.query("SELECT * FROM records") if row[0] not in old.journaled()}
+    assert dated and dated <= set(back.query("SELECT * FROM records"))
     for table in TABLES.keys() - {"records"}:
         assert back.query(f"SELECT * FROM {table}") == old.query(f"SELECT * FROM {table}")
     fill(new)
