@@ -117,15 +117,8 @@ async def _rate_during(progress, seconds):
     return (progress()[0] - events) / (progress()[1] - cpu_seconds)
 
 
-async def events_per_cpu_second(target, path, body, count, seconds):
-    """How many events the relay passes on for a second of its CPU time, with this many streams open."""
-    async with _open_streams(target, path, body, count) as progress:
-        await asyncio.sleep(0.5)
-        return await _rate_during(progress, seconds)
-
-
 async def events_in_turns(targets, count, rounds):
-    """The same for each turn of several relays, whose streams `stream_source` feeds one relay at a time."""
+    """Each relay's events for a CPU second, by turn. `stream_source` feeds one relay's streams at a time."""
     found = [[] for _ in targets]
     async with contextlib.AsyncExitStack() as stack:
         calls = [request(stream=True, prompt=f"turn {n + 1} of {len(targets)}") for n in range(len(targets))]

@@ -130,8 +130,6 @@ class Context:
 
     async def query(self, read: Callable[[Store], T]) -> T:
         """Read one moment of the store, on another thread and off the money lock."""
-        if self.engine.store.private:  # it is read inside a batch, and must not miss what that batch has yet to commit
-            await self.engine.ask(lambda txn, now: None)
         return await self.engine.report(read)
 
     async def read(self, work: Callable[[Transaction, int], T]) -> T:

@@ -138,7 +138,7 @@ class Engine:
 
     async def report(self, read: Callable[[Store], T]) -> T:
         """Run a long read on a connection of its own, after every operation that was posted before."""
-        if self.store.private:
+        if self.store.private:  # it is read inside a batch, and must not miss what that batch has yet to commit
             await self.ask(lambda txn, now: None)
             return await self.ask(lambda txn, now: read(self.store))
         twin = await self.ask(lambda txn, now: self.store.twin())

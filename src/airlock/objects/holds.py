@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from airlock.engine.operations import Declare
 from airlock.errors import AirlockError
 from airlock.gateway import refusals
-from airlock.gateway.labels import read_user
 from airlock.money import show, to_usd
 from airlock.objects.visit import Visit
 from airlock.rules import admission, budgets, plans, settlement, wording
@@ -58,7 +57,7 @@ def _call(visit: Visit, call_id: str, need: Need, free: bool = False) -> Call:
         candidates=[Candidate(target=need.target, fixed=need.nanos)],
         priority=envelope.priority,
         max_wait=envelope.max_wait,
-        user=read_user(visit.exchange.headers) or need.user,
+        user=visit.event.user or need.user,
         tags=envelope.tags,
         free=free,
     )

@@ -10,7 +10,7 @@ The rows alone give all the state, so any process can go on from where another w
 
 from bisect import bisect_right
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import NamedTuple, Self
 
@@ -78,11 +78,10 @@ class Journal:
     def replay(self, line: Line, changes: dict[str, bytes] | None = None) -> None:
         """Rows come in order. Any that were missed are of eras that a later row says are folded."""
         if line.era != self.last.era:
-            self._ended, self._older, self._newer, self._size = self.last, self._newer, {}, 0
-        if line.folded is None or line.era != self.last.era:
-            self._order = []
+            self._ended, self._older, self._order = self.last, self._newer, []
+            self._newer, self._size = {}, 0
         if line.folded is None:
-            self._older = {}
+            self._older, self._order = {}, []
         self._newer.update(_decode(line.changes) if changes is None else changes)
         self._size += len(line.changes)
         self.last = line
@@ -125,9 +124,5 @@ class Journal:
             before = rows[-1][0] + "\0"
         merged = dict(rows)
         for era in (self._older, self._newer):
-            merged.update(_between(era, after, before))
+            merged.update([(key, era[key]) for key in era if after < key < before])
         return sorted(merged.items())[:limit]
-
-
-def _between(records: dict[str, bytes], after: str, before: str) -> Iterable[Stored]:
-    return [(key, records[key]) for key in records if after < key < before]
